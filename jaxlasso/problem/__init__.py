@@ -1,0 +1,1 @@
+"""The objective, its certificate, and the design matrix."""

@@ -1,0 +1,189 @@
+"""Designs over a dense matrix, on one device or sharded across several."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from jaxlasso.problem.arrays import Array, namespace, on_host, put, pytree, spread_out, static, take
+from jaxlasso.problem.blocks import sum_over_rows
+from jaxlasso.problem.design import Design, Response, RowDesign, Scaling, variance_from
+from jaxlasso.problem.moments import GramDesign, Moments, centred_products, dense_moments, gram_design
+
+# A Gram matrix of this many columns is allowed even where it is larger than X.
+_MODEST_GRAM = 3200
+
+
+@pytree
+class DenseDesign(RowDesign):
+    """The caller's matrix, never copied: centring and scaling are folded into each product.
+
+    That loses digits where a column's mean dwarfs its spread, so these products only screen
+    columns. The working set's columns are cached exactly centred, and decide the answer.
+    """
+
+    X: Array
+    fit_intercept: bool = static()
+
+    @property
+    def gram_limit(self) -> int:
+        return max(_MODEST_GRAM, int(self.X.size**0.5))
+
+    def apply(self, coef: Array) -> Array:
+        slopes = coef * self.scaling.inverse_norm
+        return slopes @ self.X.T - (slopes @ self.scaling.offset)[..., None]
+
+    def correlate(self, residual: Array) -> Array:
+        weighted = residual * self.weights
+        products = weighted @ self.X - weighted.sum(-1, keepdims=True) * self.scaling.offset
+        return products * self.scaling.inverse_norm
+
+    def for_products(self) -> "CentredDesign":
+        columns = self.X - self.scaling.offset
+        columns *= self.scaling.inverse_norm
+        return CentredDesign(self.scaling, self.weights, columns.T)
+
+    def restricted(self, features: Array) -> "CentredDesign":
+        scaling = jax.tree.map(lambda values: values[features], self.scaling)
+        return CentredDesign(scaling, self.weights, self._columns(features))
+
+    def summarised(self, response: Response) -> tuple[Design, Response]:
+        if len(self.X) < self.n_features:
+            return self, response
+        moments = dense_moments(self.X, response.target, self.weights)
+        gram, exact = gram_design(moments, self.fit_intercept, self.scaling)
+        exact = dataclasses.replace(exact, offset=response.offset)
+        return _tall_design(self.X, response.target, self.weights, self.fit_intercept, gram, exact)
+
+    def new_cache(self, capacity: int) -> Array:
+        return namespace(self.X).zeros((capacity, len(self.X)), self.X.dtype)
+
+    def admit(self, cache: Array, features: Array, slots: Array) -> tuple[Array, Array]:
+        columns = self._columns(features[slots])
+        cache = put(cache, slots, columns)
+        used = self._slots_in_use(features)
+        rows = (columns * self.weights) @ cache[:used].T
+        return cache, spread_out(rows, np.arange(used), len(features)) if used else rows
+
+    def evaluate_set(
+        self, response: Response, cache: Array, features: Array, coef: Array
+    ) -> tuple[Array, Array]:
+        used = self._slots_in_use(features)
+        residual = response.target - coef[:, :used] @ cache[:used]
+        inside = (residual * self.weights) @ cache[:used].T
+        correlation = put(self.correlate(residual).T, features[:used], inside.T).T
+        return correlation, self.mean_square(response, coef, residual)
+
+    def _slots_in_use(self, features: Array) -> int | None:
+        """Slots fill from the front, so the host can skip the rest. A trace needs them all."""
+        return int((features < self.n_features).sum()) if on_host(features) else None
+
+    def _columns(self, features: Array) -> Array:
+        if on_host(self.X):
+            columns = self.X.T[features] if self.X.flags.f_contiguous else self.X.take(features, 1).T
+        else:
+            columns = take(self.X, features).T
+        columns -= take(self.scaling.offset, features)[:, None]
+        columns *= take(self.scaling.inverse_norm, features)[:, None]
+        return columns
+
+
+@pytree
+class CentredDesign(RowDesign):
+    """A centred and scaled copy, for solvers that make hundreds of products."""
+
+    columns: Array
+    """`Z.T`, so that each column is contiguous."""
+
+    def apply(self, coef: Array) -> Array:
+        return coef @ self.columns
+
+    def correlate(self, residual: Array) -> Array:
+        return (self.columns @ (residual * self.weights).T).T
+
+    def coordinate(self, feature: Array, residual: Array) -> tuple[Array, Array]:
+        column = take(self.columns.T, feature[None])[:, 0]
+        return column, column @ (residual * self.weights)
+
+
+@pytree
+class RefinedDesign(DenseDesign):
+    """Tall float32 data. Its Gram matrix finds each answer, which is then checked against `X`."""
+
+    summary: GramDesign
+
+    def summarised(self, response: Response) -> tuple[Design, Response]:
+        return self, response
+
+    def evaluate(self, response: Response, coef: Array) -> tuple[Array, Array]:
+        rows = (self.X, response.target, self.weights)
+        slopes = coef * self.scaling.inverse_norm
+        products, error = sum_over_rows(_residual_products, rows, (self.scaling.offset, slopes))
+        return products * self.scaling.inverse_norm, error
+
+    def gram_product(self, coef: Array) -> Array:
+        return self.summary.gram_product(coef)
+
+    def new_cache(self, capacity: int) -> Array:
+        return None
+
+    def admit(self, cache: Array, features: Array, slots: Array) -> tuple[Array, Array]:
+        return self.summary.admit(cache, features, slots)
+
+    evaluate_set = Design.evaluate_set
+
+
+def _residual_products(
+    X: Array, target: Array, weights: Array, offset: Array, slopes: Array
+) -> tuple[Array, Array]:
+    centred = X - offset
+    residual = target - slopes @ centred.T
+    return (residual * weights) @ centred, (residual * residual) @ weights
+
+
+def _tall_design(
+    X: Array,
+    target: Array,
+    weights: Array,
+    fit_intercept: bool,
+    gram: GramDesign,
+    response: Response,
+) -> tuple[Design, Response]:
+    """In float64 the Gram matrix is enough. In float32 it has too few digits to stand alone."""
+    if X.dtype == np.float64:
+        return gram, response
+    design = RefinedDesign(gram.scaling, weights, X, fit_intercept, gram)
+    return design, dataclasses.replace(response, target=target)
+
+
+def tall_design(
+    X: Array, y: Array, weights: Array, fit_intercept: bool, moments: Moments
+) -> tuple[Design, Response]:
+    """The design of rows whose `moments` are known."""
+    gram, response = gram_design(moments, fit_intercept)
+    target = y - response.offset[..., None]
+    return _tall_design(X, target, weights, fit_intercept, gram, response)
+
+
+def dense_design(
+    X: Array, target: Array, weights: Array, fit_intercept: bool
+) -> tuple[DenseDesign, Array]:
+    """The design of `X`, and its columns' correlations with `target`."""
+    mean, variance = _column_moments(X, weights)
+    scaling = Scaling.of(mean, variance, fit_intercept)
+    products = centred_products(X, target * weights, scaling.offset, variance)
+    return DenseDesign(scaling, weights, X, fit_intercept), products * scaling.inverse_norm
+
+
+def _column_moments(X: Array, weights: Array) -> tuple[Array, Array]:
+    """Weighted means and variances."""
+    shift = weights @ X
+    drift, mean_square = sum_over_rows(_shifted_sums, (X, weights), (shift,))
+    return shift + drift, variance_from(drift, mean_square)
+
+
+def _shifted_sums(X: Array, weights: Array, shift: Array) -> tuple[Array, Array]:
+    shifted = X - shift
+    drift = weights @ shifted
+    shifted *= shifted
+    return drift, weights @ shifted

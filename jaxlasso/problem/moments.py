@@ -1,0 +1,192 @@
+"""Sufficient statistics of tall data, and the design that needs nothing else."""
+
+import os
+from typing import Self
+
+from jaxlasso.problem.arrays import Array, cond, divide, namespace, on_host, pytree, take
+from jaxlasso.problem.blocks import PRODUCT_ROWS, sum_over_rows
+from jaxlasso.problem.design import Design, Response, Scaling, variance_from
+
+# A solve holds the statistics, their scaled copy, the tableau and a temporary.
+_GRAM_COPIES = 4
+# Where the operating system does not report its memory.
+_ASSUMED_MEMORY = 2**38
+# A mean of up to this many standard deviations can be subtracted after a product.
+_HARMLESS_OFFSET = 4
+
+
+def require_room_for_gram(size: int, itemsize: int) -> None:
+    """Refuse a Gram matrix that this machine could not hold."""
+    needed = _GRAM_COPIES * size**2 * itemsize
+    memory = _ASSUMED_MEMORY
+    if hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > memory:
+        raise MemoryError(
+            f"Working with a {size:,} x {size:,} Gram matrix needs about {needed / 2**30:,.0f} "
+            f"GiB, and this machine has {memory / 2**30:,.0f} GiB. Pass X itself to `fit` or "
+            "`solve_lasso`, as a sparse matrix or sharded by columns: those need no such matrix."
+        )
+
+
+@pytree
+class Moments:
+    """All that a least-squares fit needs to know about some rows. Built by `moments`.
+
+    Products are taken about the means, so they stay accurate when means dwarf spreads.
+    Pass one as `X`, with `y=None`, to any solve.
+
+    Attributes:
+        weight: The sum of the row weights: without any, the number of rows.
+        n_rows: The number of rows of positive weight.
+        x_mean: Column means.
+        y_mean: The mean of `y`.
+        xx: The covariance matrix of `X`, with divisor `weight`.
+        xy: The covariance of each column with `y`.
+        yy: The variance of `y`.
+    """
+
+    weight: Array
+    n_rows: Array
+    x_mean: Array
+    y_mean: Array
+    xx: Array
+    xy: Array
+    yy: Array
+
+    def merge(self, other: Self) -> Self:
+        """The statistics of both sets of rows together. The order does not matter."""
+        if self.xy.shape != other.xy.shape:
+            raise ValueError(
+                f"Cannot merge moments of shapes {self.xy.shape} and {other.xy.shape}: "
+                "every batch needs the same columns and the same number of targets."
+            )
+        xp = namespace(self.xx)
+        weight = self.weight + other.weight
+        own, theirs = divide(self.weight, weight), divide(other.weight, weight)
+        dx, dy = other.x_mean - self.x_mean, other.y_mean - self.y_mean
+        # Stepping from the heavier side's mean keeps it exact when the other side is empty.
+        x_mean = xp.where(own >= theirs, self.x_mean + theirs * dx, other.x_mean - own * dx)
+        y_mean = xp.where(own >= theirs, self.y_mean + theirs * dy, other.y_mean - own * dy)
+        return type(self)(
+            weight=weight,
+            n_rows=self.n_rows + other.n_rows,
+            x_mean=x_mean,
+            y_mean=y_mean,
+            xx=own * self.xx + theirs * other.xx + (own * theirs * dx)[:, None] * dx,
+            xy=own * self.xy + theirs * other.xy + (own * theirs * dy)[..., None] * dx,
+            yy=own * self.yy + theirs * other.yy + own * theirs * dy**2,
+        )
+
+    def mean_squared_error(self, coef: Array, intercept: Array) -> Array:
+        """The weighted mean squared error of one model, or of a path, on these rows."""
+        bias = self.y_mean - intercept - coef @ self.x_mean
+        variance = self.yy + ((coef @ self.xx - 2 * self.xy) * coef).sum(-1)
+        return namespace(self.xx).maximum(variance, 0) + bias**2
+
+
+def centre(y: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted mean along the last axis, and `y` less that: exactly 0 if `y` is constant."""
+    mean = y @ weights
+    mean = mean + (y - mean[..., None]) @ weights
+    return mean, y - mean[..., None]
+
+
+def dense_moments(X: Array, y: Array, sample_weight: Array | None) -> Moments:
+    """The statistics of a dense `X`, and of `y` of shape `(n,)` or `(targets, n)`."""
+    xp = namespace(X)
+    require_room_for_gram(X.shape[1], X.dtype.itemsize)
+    given = xp.ones(len(X), X.dtype) if sample_weight is None else sample_weight
+    weight = given.sum()
+    weights = divide(given, weight)
+    y_mean, centred = centre(y, weights)
+    shift = weights @ X
+    term = _uniform_products if sample_weight is None else _weighted_products
+    drift, xx = sum_over_rows(term, (X, weights), (shift,), PRODUCT_ROWS)
+    mean, variance = shift + drift, variance_from(drift, xx.diagonal())
+    varies = variance != 0
+    xx -= drift[:, None] * drift
+    xx *= varies[:, None] & varies
+    return Moments(
+        weight=weight,
+        n_rows=(given > 0).sum().astype(X.dtype),
+        x_mean=mean,
+        y_mean=y_mean,
+        xx=xx,
+        xy=centred_products(X, centred * weights, mean, variance) * varies,
+        yy=(centred * centred) @ weights,
+    )
+
+
+def centred_products(X: Array, vectors: Array, mean: Array, variance: Array) -> Array:
+    """`vectors @ (X - mean)`, in one plain product unless that would lose digits."""
+    return cond(
+        ((mean * mean > _HARMLESS_OFFSET**2 * variance) & (variance > 0)).any(),
+        lambda: sum_over_rows(_shifted_products, (X, vectors.T), (mean,)),
+        lambda: vectors @ X - vectors.sum(-1, keepdims=True) * mean,
+    )
+
+
+def _shifted_products(X: Array, vectors: Array, shift: Array) -> Array:
+    return vectors.T @ (X - shift)
+
+
+def _uniform_products(X: Array, weights: Array, shift: Array) -> tuple[Array, Array]:
+    # With the same array on both sides, NumPy computes half of the symmetric product.
+    shifted = X - shift
+    gram = shifted.T @ shifted
+    gram *= weights[0]
+    return weights @ shifted, gram
+
+
+def _weighted_products(X: Array, weights: Array, shift: Array) -> tuple[Array, Array]:
+    shifted = X - shift
+    return weights @ shifted, weighted_gram(shifted, weights)
+
+
+def weighted_gram(rows: Array, weights: Array) -> Array:
+    """`rows.T @ diag(weights) @ rows`."""
+    if on_host(rows):
+        rows = rows * weights[:, None] ** 0.5
+        return rows.T @ rows
+    # The square root has no derivative at a weight of 0, and XLA makes no use of symmetry.
+    return rows.T @ (rows * weights[:, None])
+
+
+@pytree
+class GramDesign(Design):
+    """A design known by its Gram matrix. A residual here is its correlation with each column."""
+
+    matrix: Array
+
+    def apply(self, coef: Array) -> Array:
+        return coef @ self.matrix
+
+    def correlate(self, residual: Array) -> Array:
+        return residual
+
+    def mean_square(self, response: Response, coef: Array, residual: Array) -> Array:
+        explained = (coef * (response.correlation + residual)).sum(-1)
+        return namespace(explained).maximum(response.mean_square - explained, 0)
+
+    def coordinate(self, feature: Array, residual: Array) -> tuple[Array, Array]:
+        return self.matrix[feature], residual[feature]
+
+    def admit(self, cache: Array, features: Array, slots: Array) -> tuple[Array, Array]:
+        return cache, take(self.matrix[features[slots]], features) * (
+            features[slots, None] < self.n_features
+        )
+
+
+def gram_design(
+    moments: Moments, fit_intercept: bool, scaling: Scaling | None = None
+) -> tuple[GramDesign, Response]:
+    xx, xy, yy, y_offset = moments.xx, moments.xy, moments.yy, moments.y_mean
+    scaling = scaling or Scaling.of(moments.x_mean, xx.diagonal(), fit_intercept)
+    if not fit_intercept:
+        xx = xx + moments.x_mean[:, None] * moments.x_mean
+        xy = xy + y_offset[..., None] * moments.x_mean
+        yy, y_offset = yy + y_offset**2, 0 * y_offset
+    correlation = xy * scaling.inverse_norm
+    design = GramDesign(scaling, xx * scaling.inverse_norm * scaling.inverse_norm[:, None])
+    return design, Response(y_offset, correlation, correlation, yy)

@@ -1,0 +1,130 @@
+"""The design over a sparse matrix, which is never made dense or centred."""
+
+import jax
+import numpy as np
+
+from jaxlasso.problem.arrays import Array, divide, namespace, pytree, spread_out
+from jaxlasso.problem.design import Response, RowDesign, Scaling
+from jaxlasso.problem.moments import Moments, centre, require_room_for_gram
+from jaxlasso.problem.sparse_matrix import HostSparse, SparseMatrix
+
+# Beyond this many columns, pivoting on a dense Gram matrix loses to sparse products.
+_GRAM_LIMIT = 192
+# Under a trace each row of a Gram matrix costs a pass over X. This many entries' worth is allowed.
+_GRAM_WORK = 2**26
+
+
+@pytree
+class SparseDesign(RowDesign):
+    """A sparse matrix, with centring and scaling folded into each product."""
+
+    X: SparseMatrix
+    remainder: Array
+    """What is still to be subtracted from each stored column."""
+
+    @property
+    def gram_limit(self) -> int:
+        return min(_GRAM_LIMIT, _GRAM_WORK // self.X.size)
+
+    def apply(self, coef: Array) -> Array:
+        slopes = coef * self.scaling.inverse_norm
+        return self.X.times(slopes) - (slopes @ self.remainder)[..., None]
+
+    def correlate(self, residual: Array) -> Array:
+        weighted = residual * self.weights
+        products = self.X.transposed_times(weighted)
+        products -= weighted.sum(-1, keepdims=True) * self.remainder
+        products *= self.scaling.inverse_norm
+        return products
+
+    def coordinate(self, feature: Array, residual: Array) -> tuple[Array, Array]:
+        column = self.X.column(feature) - self.remainder[feature]
+        column *= self.scaling.inverse_norm[feature]
+        return column, column @ (residual * self.weights)
+
+
+@pytree
+class HostSparseDesign(SparseDesign):
+    """The same over SciPy's storage, where columns can be picked out at the cost of their size."""
+
+    X: HostSparse  # type: ignore[assignment]
+
+    @property
+    def gram_limit(self) -> int:
+        return _GRAM_LIMIT
+
+    def for_device(self) -> SparseDesign:
+        matrix = SparseMatrix.from_scipy(self.X.matrix)
+        return SparseDesign(self.scaling, self.weights, matrix, self.remainder)
+
+    def restricted(self, features: Array) -> "HostSparseDesign":
+        scaling = jax.tree.map(lambda values: values[features], self.scaling)
+        matrix = self.X.columns(features)
+        return HostSparseDesign(scaling, self.weights, matrix, self.remainder[features])
+
+    def admit(self, cache: Array, features: Array, slots: Array) -> tuple[Array, Array]:
+        held = self.restricted(features[features < self.n_features])
+        new = held.X.transposed[slots]
+        new.data *= self.weights[new.indices]
+        means, remainder = held.X.transposed_times(self.weights), held.remainder
+        rows = (new @ held.X.matrix).toarray()
+        rows -= means[slots, None] * remainder + remainder[slots, None] * (means - remainder)
+        rows *= held.scaling.inverse_norm[slots, None] * held.scaling.inverse_norm
+        return cache, spread_out(rows, np.arange(held.n_features), len(features))
+
+    def evaluate_set(
+        self, response: Response, cache: Array, features: Array, coef: Array
+    ) -> tuple[Array, Array]:
+        held = self.restricted(features[features < self.n_features])
+        residual = response.target - held.apply(coef[:, : held.n_features])
+        return self.correlate(residual), self.mean_square(response, coef, residual)
+
+
+def sparse_design(
+    X: SparseMatrix | HostSparse, target: Array, weights: Array, fit_intercept: bool
+) -> tuple[SparseDesign, Array]:
+    """The design of `X`, and its columns' correlations with `target`."""
+    shift = _shift_for_full_columns(X, weights)
+    X = X.shifted(shift)
+    mean = X.transposed_times(weights)
+    mean_square = X.map(lambda values: values * values).transposed_times(weights)
+    variance = namespace(weights).maximum(mean_square - mean**2, 0)
+    scaling = Scaling.of(shift + mean, variance, fit_intercept)
+    kind = HostSparseDesign if isinstance(X, HostSparse) else SparseDesign
+    design = kind(scaling, weights, X, mean if fit_intercept else -shift)  # type: ignore[arg-type]
+    return design, design.correlate(target)
+
+
+def _shift_for_full_columns(X: SparseMatrix | HostSparse, weights: Array) -> Array:
+    """One of its own values for each column without a zero, and 0 for the others.
+
+    Only a full column's mean can dwarf its spread, and only a full column can be shifted without
+    filling it in. A constant one becomes exactly 0.
+    """
+    xp = namespace(weights)
+    counted = (weights > 0).astype(weights.dtype)
+    if isinstance(X, HostSparse) and np.diff(X.matrix.indptr).max() < counted.sum():
+        return np.zeros(X.shape[1], X.dtype)
+    entries = X.map(lambda values: (values != 0).astype(X.dtype)).transposed_times(counted)
+    heaviest = (xp.arange(len(weights)) == weights.argmax()).astype(X.dtype)
+    return xp.where(entries == counted.sum(), X.transposed_times(heaviest), 0)
+
+
+def sparse_moments(X: SparseMatrix | HostSparse, y: Array, sample_weight: Array | None) -> Moments:
+    """The statistics of a sparse `X`, and of `y` of shape `(n,)` or `(targets, n)`."""
+    xp = namespace(y)
+    require_room_for_gram(X.shape[1], X.dtype.itemsize)
+    given = xp.ones(X.shape[0], X.dtype) if sample_weight is None else sample_weight
+    weights = divide(given, given.sum())
+    y_mean, centred = centre(y, weights)
+    design, correlation = sparse_design(X, centred, weights, fit_intercept=True)
+    norm = design.scaling.norm
+    return Moments(
+        weight=given.sum(),
+        n_rows=(given > 0).sum().astype(X.dtype),
+        x_mean=design.scaling.offset,
+        y_mean=y_mean,
+        xx=design.gram(xp.arange(X.shape[1])) * norm * norm[:, None],
+        xy=correlation * norm,
+        yy=(centred * centred) @ weights,
+    )

@@ -1,0 +1,1 @@
+"""Steps, loops, working sets and stopping rules."""

@@ -1,0 +1,102 @@
+"""How far the tuned route has come along its alphas, and when it gives up on one."""
+
+import dataclasses
+from typing import Self
+
+from jaxlasso.problem.arrays import Array, choose, epsilon, namespace, on_host, pytree
+from jaxlasso.problem.objective import Problem
+from jaxlasso.solvers.control import Control, Fit, Schedule, status_of
+
+# Rounds in a row that improve nothing, after which the type's precision is taken to be spent.
+_MAX_IDLE_ROUNDS = 3
+# A residual this many times the rounding estimate is still put down to rounding, once stalled.
+_STALLED_ROUNDING = 16
+
+
+@pytree
+class Verdict:
+    """What a round found, with one row for each alpha that it tried."""
+
+    coef: Array
+    objective: Array
+    gap: Array
+    violation: Array
+    """The largest violation of the optimality conditions."""
+    error: Array
+    """An estimate of the largest error in a coefficient."""
+    certified: Array
+
+
+@pytree
+class Attempt:
+    """The record of the rounds spent on the first unfinished alpha."""
+
+    rounds: Array
+    idle_rounds: Array
+    best_objective: Array
+    best_defect: Array
+
+    @classmethod
+    def first(cls, like: Array) -> Self:
+        xp = namespace(like)
+        zero, inf = xp.zeros((), "int32"), xp.full((), float("inf"), like.dtype)
+        return cls(zero, zero, inf, inf)
+
+    def after(self, verdict: Verdict) -> Self:
+        xp = namespace(verdict.coef)
+        objective = verdict.objective[0]
+        defect = xp.maximum(verdict.error[0], verdict.violation[0])
+        descended = objective < self.best_objective * (1 - 8 * epsilon(objective.dtype))
+        improved = descended | (defect < self.best_defect / 2)
+        return type(self)(
+            rounds=self.rounds + 1,
+            idle_rounds=xp.where(improved, 0, self.idle_rounds + 1),
+            best_objective=xp.fmin(objective, self.best_objective),
+            best_defect=xp.fmin(defect, self.best_defect),
+        )
+
+
+@pytree
+class Progress:
+    fit: Fit
+    done: Array
+    """How many alphas of the schedule are finished."""
+    attempt: Attempt
+    coef: Array
+    """Where the next round starts."""
+    correlation: Array
+
+    def after(
+        self,
+        verdict: Verdict,
+        count: Array,
+        problem: Problem,
+        schedule: Schedule,
+        control: Control,
+    ) -> Self:
+        """Keep the certified alphas among the first `count` rows, up to the first that is not."""
+        xp = namespace(verdict.coef)
+        attempt = self.attempt.after(verdict)
+        offsets = xp.arange(len(verdict.gap), dtype="int32")
+        n_certified = xp.cumprod(verdict.certified & (offsets < count)).sum(dtype="int32")
+        stalled = attempt.idle_rounds >= _MAX_IDLE_ROUNDS
+        n_finished = xp.maximum(n_certified, stalled | (attempt.rounds >= control.max_iter))
+        if on_host(n_finished):
+            if not n_finished:
+                return dataclasses.replace(self, attempt=attempt)
+            control.report(int(n_finished))
+
+        at_rounding = verdict.violation[0] <= _STALLED_ROUNDING * problem.rounding(verdict.coef[0])
+        converged = (n_certified > 0) | (stalled & at_rounding & (verdict.gap[0] <= control.tol))
+        kept = slice(n_finished) if on_host(n_finished) else slice(None)
+        rows = xp.where(offsets < n_finished, schedule.rows[self.done + offsets], len(schedule.rows))
+        n_iter = xp.where(offsets == 0, attempt.rounds, 1)
+        status = status_of(converged, stalled)
+        return dataclasses.replace(
+            self,
+            fit=self.fit.written(
+                rows[kept], verdict.coef[kept], verdict.gap[kept], n_iter[kept], status
+            ),
+            done=self.done + n_finished,
+            attempt=choose(n_finished > 0, Attempt.first(verdict.gap), attempt),
+        )

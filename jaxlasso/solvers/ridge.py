@@ -1,0 +1,112 @@
+"""Ridge regression, by a Cholesky factor on the smaller side of `X`.
+
+The factor preconditions conjugate gradients, which need one step when it is exact. The same loop
+then covers free features, a singular `X`, float32's rounding, and sparse data with no factor.
+"""
+
+from typing import Self
+
+from jaxlasso.problem.arrays import Array, epsilon, namespace, pytree, static, while_loop
+from jaxlasso.problem.blocks import PRODUCT_ROWS, sum_over_rows
+from jaxlasso.problem.certificate import scaled_gap
+from jaxlasso.problem.dense import CentredDesign, RefinedDesign
+from jaxlasso.problem.design import Design
+from jaxlasso.problem.linear import (
+    cholesky_solve,
+    conjugate_gradients,
+    curvature_on,
+    residual_above,
+)
+from jaxlasso.problem.moments import GramDesign, require_room_for_gram, weighted_gram
+from jaxlasso.problem.objective import Problem
+from jaxlasso.solvers.control import Control, Fit, Schedule, status_of
+
+# Corrections against the true residual. Each gains several digits, or there are none to gain.
+_MAX_CORRECTIONS = 6
+# As in the tuned route: a residual this many times the rounding estimate is still rounding.
+_STALLED_ROUNDING = 16
+
+
+@pytree
+class RidgeFactor:
+    """An approximate inverse of `Z'Z + diag(ridges)` on the features that are not excluded."""
+
+    lower: Array | None
+    inverse_ridges: Array
+    dual: bool = static(default=False)
+
+    @classmethod
+    def of(cls, design: Design, ridges: Array, excluded: Array) -> Self:
+        xp, eps, kept = namespace(ridges), epsilon(ridges.dtype), ~excluded
+        # The least ridge term that keeps a rounded Gram matrix positive definite.
+        ridges = xp.maximum(ridges, max(eps**0.5, 4 * eps * len(ridges)))
+        gram = design.summary if isinstance(design, RefinedDesign) else design
+        if isinstance(gram, GramDesign):
+            matrix = gram.matrix * (kept[:, None] & kept) + xp.diag(ridges)
+            return cls(xp.linalg.cholesky(matrix), kept / ridges)
+        if not isinstance(design, CentredDesign):
+            return cls(None, kept / (1 + ridges))
+        n_rows, root_weights = len(design.weights), design.weights**0.5
+        require_room_for_gram(n_rows, ridges.dtype.itemsize)
+        kernel = sum_over_rows(weighted_gram, (design.columns, kept / ridges), (), PRODUCT_ROWS)
+        kernel = kernel * root_weights * root_weights[:, None] + xp.eye(n_rows, dtype=kernel.dtype)
+        return cls(xp.linalg.cholesky(kernel), kept / ridges, dual=True)
+
+    def precondition(self, design: Design, residual: Array) -> Array:
+        if self.lower is None:
+            return self.inverse_ridges * residual
+        if not self.dual:
+            return cholesky_solve(self.lower, residual)
+        # Woodbury's identity.
+        assert isinstance(design, CentredDesign)
+        root_weights, plain = design.weights**0.5, self.inverse_ridges * residual
+        dual = cholesky_solve(self.lower, root_weights * design.apply(plain))
+        return plain - self.inverse_ridges * (design.columns @ (root_weights * dual))
+
+    def solve(self, problem: Problem, rhs: Array, threshold: Array) -> Array:
+        return conjugate_gradients(
+            curvature_on(problem.design, ~problem.excluded, problem.ridges),
+            rhs,
+            residual_above(threshold),
+            lambda residual: self.precondition(problem.design, residual),
+        ).solution
+
+
+@pytree
+class _Refinement:
+    coef: Array
+    correlation: Array
+    mean_square: Array
+    change: Array
+    count: Array
+
+
+def solve_direct(problem: Problem, factor: RidgeFactor, control: Control) -> Fit:
+    """Solve a problem that has one alpha and no L1 term."""
+    xp, schedule, single = namespace(problem.l1), Schedule.of(problem, control), problem.at(problem.alpha[0])
+
+    def imbalance(state: _Refinement) -> Array:
+        return ~problem.excluded * (state.correlation - single.ridges * state.coef)
+
+    def unfinished(state: _Refinement) -> Array:
+        imprecise = abs(imbalance(state)).max() > problem.rounding(state.coef)
+        # In float32 a residual at the rounding level can still hide an error worth correcting.
+        if problem.l1.dtype.itemsize < 8:
+            imprecise |= state.change > control.tol * abs(state.coef).max()
+        return (schedule.length > 0) & (state.count < _MAX_CORRECTIONS) & imprecise
+
+    def correct(state: _Refinement) -> _Refinement:
+        rhs = imbalance(state)
+        threshold = xp.minimum(problem.rounding(state.coef), abs(rhs).max() / 16) / 2
+        move = factor.solve(single, rhs, threshold)
+        correlation, mean_square = problem.design.evaluate(problem.response, state.coef + move)
+        return _Refinement(state.coef + move, correlation, mean_square, abs(move).max(), state.count + 1)
+
+    zeros, response = xp.zeros_like(problem.l1), problem.response
+    start = _Refinement(zeros, response.correlation, response.mean_square, zeros[0], xp.zeros((), "int32"))
+    state = while_loop(unfinished, correct, start)
+    slack = _STALLED_ROUNDING * problem.rounding(state.coef)
+    gap = scaled_gap(single, state.coef, state.correlation, state.mean_square, slack)
+    converged = (abs(imbalance(state)).max() <= slack) & (gap <= control.tol)
+    status = xp.where(schedule.length > 0, status_of(converged, ~converged), Fit.blank(problem).status)
+    return Fit(state.coef[None], gap[None], xp.maximum(state.count, 1)[None], status)

@@ -1,0 +1,1 @@
+"""The public solves and paths, with their batching and derivative rules."""
