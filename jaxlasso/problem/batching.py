@@ -61,6 +61,8 @@ def batched_as_rows(function: Callable[..., Any]) -> Callable[..., Any]:
         if any_batched(in_batched[1:]):
             return _all_batched(_one_at_a_time(batchable, in_batched, (rows, *rest)))
         outputs = batchable(rows.reshape(-1, *rows.shape[2:]), *rest)
-        return _all_batched(jax.tree.map(lambda x: x.reshape(*rows.shape[:2], *x.shape[1:]), outputs))
+        return _all_batched(
+            jax.tree.map(lambda x: x.reshape(*rows.shape[:2], *x.shape[1:]), outputs)
+        )
 
     return batchable

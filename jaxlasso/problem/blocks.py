@@ -71,7 +71,9 @@ def _traced_sum(term: Callable[..., Any], min_rows: int, rows: tuple, shared: tu
 
 @functools.partial(_traced_sum.defjvp, symbolic_zeros=True)
 @exact_numerics
-def _traced_sum_jvp(term: Callable[..., Any], min_rows: int, primals: tuple, tangents: tuple) -> Any:
+def _traced_sum_jvp(
+    term: Callable[..., Any], min_rows: int, primals: tuple, tangents: tuple
+) -> Any:
     # Reverse mode through the loop would touch the whole matrix once per block.
     _, tangent = jvp_of_perturbed(lambda rows, shared: term(*rows, *shared), primals, tangents)
     return _traced_sum(term, min_rows, *primals), tangent

@@ -8,7 +8,13 @@ import numpy as np
 from jaxlasso.problem.arrays import Array, namespace, on_host, put, pytree, spread_out, static, take
 from jaxlasso.problem.blocks import sum_over_rows
 from jaxlasso.problem.design import Design, Response, RowDesign, Scaling, variance_from
-from jaxlasso.problem.moments import GramDesign, Moments, centred_products, dense_moments, gram_design
+from jaxlasso.problem.moments import (
+    GramDesign,
+    Moments,
+    centred_products,
+    dense_moments,
+    gram_design,
+)
 
 # A Gram matrix of this many columns is allowed even where it is larger than X.
 _MODEST_GRAM = 3200
@@ -80,7 +86,9 @@ class DenseDesign(RowDesign):
 
     def _columns(self, features: Array) -> Array:
         if on_host(self.X):
-            columns = self.X.T[features] if self.X.flags.f_contiguous else self.X.take(features, 1).T
+            columns = (
+                self.X.T[features] if self.X.flags.f_contiguous else self.X.take(features, 1).T
+            )
         else:
             columns = take(self.X, features).T
         columns -= take(self.scaling.offset, features)[:, None]

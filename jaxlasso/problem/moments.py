@@ -1,32 +1,25 @@
 """Sufficient statistics of tall data, and the design that needs nothing else."""
 
-import os
 from typing import Self
 
 from jaxlasso.problem.arrays import Array, cond, divide, namespace, on_host, pytree, take
 from jaxlasso.problem.blocks import PRODUCT_ROWS, sum_over_rows
 from jaxlasso.problem.design import Design, Response, Scaling, variance_from
+from jaxlasso.problem.memory import require_room
 
 # A solve holds the statistics, their scaled copy, the tableau and a temporary.
 _GRAM_COPIES = 4
-# Where the operating system does not report its memory.
-_ASSUMED_MEMORY = 2**38
 # A mean of up to this many standard deviations can be subtracted after a product.
 _HARMLESS_OFFSET = 4
 
 
 def require_room_for_gram(size: int, itemsize: int) -> None:
-    """Refuse a Gram matrix that this machine could not hold."""
-    needed = _GRAM_COPIES * size**2 * itemsize
-    memory = _ASSUMED_MEMORY
-    if hasattr(os, "sysconf"):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if needed > memory:
-        raise MemoryError(
-            f"Working with a {size:,} x {size:,} Gram matrix needs about {needed / 2**30:,.0f} "
-            f"GiB, and this machine has {memory / 2**30:,.0f} GiB. Pass X itself to `fit` or "
-            "`solve_lasso`, as a sparse matrix or sharded by columns: those need no such matrix."
-        )
+    require_room(
+        _GRAM_COPIES * size**2 * itemsize,
+        f"Working with a {size:,} x {size:,} Gram matrix",
+        "Pass X itself, dense, sparse or sharded, to `Lasso.fit` or `solve_lasso`, which need no "
+        "such matrix.",
+    )
 
 
 @pytree

@@ -45,7 +45,9 @@ class _Chunks:
         cell = xp.where(lines < n_lines, cell, n_chunks * _CHUNK)
 
         def laid_out(entries: Array) -> Array:
-            return put(xp.zeros(n_chunks * _CHUNK, entries.dtype), cell, entries).reshape(-1, _CHUNK)
+            return put(xp.zeros(n_chunks * _CHUNK, entries.dtype), cell, entries).reshape(
+                -1, _CHUNK
+            )
 
         owners = xp.searchsorted(starts, xp.arange(n_chunks), side="right") - 1
         owners = xp.minimum(owners, n_lines - 1).astype(lines.dtype)

@@ -217,7 +217,9 @@ def _solve(tableau: Tableau, task: Subproblem) -> tuple[Tableau, Answers]:
 
     rows = jnp.zeros((len(task.alphas), capacity), task.coef.dtype)
     diagonal, zero = tableau.matrix.diagonal(), jnp.int32(0)
-    walk = _Walk(task.coef, rows[0], rows[0], tableau.basic, diagonal, no_sweeps, zero, zero + budget)
+    walk = _Walk(
+        task.coef, rows[0], rows[0], tableau.basic, diagonal, no_sweeps, zero, zero + budget
+    )
     answers = Answers(rows, rows, jnp.zeros(len(rows), bool))
     tour = _Tour(walk, tableau.matrix, zero, task.coef, task.correlation, jnp.bool_(True), answers)
     tour = lax.while_loop(lambda tour: tour.index < task.count, until_sweeps_are_due, tour)

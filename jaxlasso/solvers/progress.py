@@ -89,7 +89,9 @@ class Progress:
         at_rounding = verdict.violation[0] <= _STALLED_ROUNDING * problem.rounding(verdict.coef[0])
         converged = (n_certified > 0) | (stalled & at_rounding & (verdict.gap[0] <= control.tol))
         kept = slice(n_finished) if on_host(n_finished) else slice(None)
-        rows = xp.where(offsets < n_finished, schedule.rows[self.done + offsets], len(schedule.rows))
+        rows = xp.where(
+            offsets < n_finished, schedule.rows[self.done + offsets], len(schedule.rows)
+        )
         n_iter = xp.where(offsets == 0, attempt.rounds, 1)
         status = status_of(converged, stalled)
         return dataclasses.replace(

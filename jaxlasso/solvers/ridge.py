@@ -83,7 +83,11 @@ class _Refinement:
 
 def solve_direct(problem: Problem, factor: RidgeFactor, control: Control) -> Fit:
     """Solve a problem that has one alpha and no L1 term."""
-    xp, schedule, single = namespace(problem.l1), Schedule.of(problem, control), problem.at(problem.alpha[0])
+    xp, schedule, single = (
+        namespace(problem.l1),
+        Schedule.of(problem, control),
+        problem.at(problem.alpha[0]),
+    )
 
     def imbalance(state: _Refinement) -> Array:
         return ~problem.excluded * (state.correlation - single.ridges * state.coef)
@@ -100,13 +104,19 @@ def solve_direct(problem: Problem, factor: RidgeFactor, control: Control) -> Fit
         threshold = xp.minimum(problem.rounding(state.coef), abs(rhs).max() / 16) / 2
         move = factor.solve(single, rhs, threshold)
         correlation, mean_square = problem.design.evaluate(problem.response, state.coef + move)
-        return _Refinement(state.coef + move, correlation, mean_square, abs(move).max(), state.count + 1)
+        return _Refinement(
+            state.coef + move, correlation, mean_square, abs(move).max(), state.count + 1
+        )
 
     zeros, response = xp.zeros_like(problem.l1), problem.response
-    start = _Refinement(zeros, response.correlation, response.mean_square, zeros[0], xp.zeros((), "int32"))
+    start = _Refinement(
+        zeros, response.correlation, response.mean_square, zeros[0], xp.zeros((), "int32")
+    )
     state = while_loop(unfinished, correct, start)
     slack = _STALLED_ROUNDING * problem.rounding(state.coef)
     gap = scaled_gap(single, state.coef, state.correlation, state.mean_square, slack)
     converged = (abs(imbalance(state)).max() <= slack) & (gap <= control.tol)
-    status = xp.where(schedule.length > 0, status_of(converged, ~converged), Fit.blank(problem).status)
+    status = xp.where(
+        schedule.length > 0, status_of(converged, ~converged), Fit.blank(problem).status
+    )
     return Fit(state.coef[None], gap[None], xp.maximum(state.count, 1)[None], status)

@@ -7,7 +7,6 @@ from jaxlasso.problem.arrays import (
     Array,
     choose,
     cond,
-    divide,
     namespace,
     on_host,
     pytree,
@@ -66,9 +65,15 @@ def run_round(
     held = cond(stale, lambda: WorkingSet.empty(problem, held.capacity, first_alpha), lambda: held)
 
     width = min(len(schedule.alphas), MAX_HOST_ALPHAS if holds_all else _ALPHAS_PER_PASS)
-    stride = xp.where(holds_all & (progress.done + progress.attempt.rounds == 0), width, search.stride)
-    in_reach = (~has_ridge | (schedule.alphas >= _RIDGE_REACH * held.swept_alpha)).sum(dtype="int32")
-    count = xp.minimum(xp.minimum(stride, width), xp.minimum(in_reach, schedule.length) - progress.done)
+    stride = xp.where(
+        holds_all & (progress.done + progress.attempt.rounds == 0), width, search.stride
+    )
+    in_reach = (~has_ridge | (schedule.alphas >= _RIDGE_REACH * held.swept_alpha)).sum(
+        dtype="int32"
+    )
+    count = xp.minimum(
+        xp.minimum(stride, width), xp.minimum(in_reach, schedule.length) - progress.done
+    )
     offsets = xp.arange(count if on_host(count) else width)
     alphas = schedule.alphas[progress.done + xp.minimum(offsets, count - 1)]
 
@@ -107,9 +112,15 @@ def run_round(
     search = Search(
         progress=dataclasses.replace(advanced, coef=coef, correlation=new_correlation),
         alpha=alphas[last],
-        slope=cond(fall > 0, lambda: (progress.correlation - new_correlation) / fall, lambda: search.slope),
-        excess=xp.where(sound & (n_finished < count), excess[xp.minimum(n_finished, last)], -float("inf")),
-        stride=xp.where(n_finished == count, xp.minimum(2 * count, width), xp.maximum(n_finished, 1)),
+        slope=cond(
+            fall > 0, lambda: (progress.correlation - new_correlation) / fall, lambda: search.slope
+        ),
+        excess=xp.where(
+            sound & (n_finished < count), excess[xp.minimum(n_finished, last)], -float("inf")
+        ),
+        stride=xp.where(
+            n_finished == count, xp.minimum(2 * count, width), xp.maximum(n_finished, 1)
+        ),
         drifted=drifted | (verdict.error[last] > _DRIFT * abs(coef).max()),
     )
     return search, held
@@ -118,7 +129,9 @@ def run_round(
 def _quota(promise: Array, coef: Array) -> Array:
     xp = namespace(coef)
     in_use = coef != 0
-    return xp.maximum(xp.minimum(2 * ((promise > 0) & ~in_use).sum(), in_use.sum() // 2), _MIN_QUOTA)
+    return xp.maximum(
+        xp.minimum(2 * ((promise > 0) & ~in_use).sum(), in_use.sum() // 2), _MIN_QUOTA
+    )
 
 
 def _restricted(problem: Problem, features: Array) -> Problem:

@@ -40,7 +40,9 @@ def solve_tuned(problem: Problem, init: Array | None, control: Control) -> Fit:
     xp, n_features = namespace(problem.l1), len(problem.l1)
     schedule = Schedule.of(problem, control)
     coef, correlation = _starting_point(problem.at(schedule.alphas[0]), init)
-    progress = Progress(Fit.blank(problem), xp.zeros((), "int32"), Attempt.first(coef), coef, correlation)
+    progress = Progress(
+        Fit.blank(problem), xp.zeros((), "int32"), Attempt.first(coef), coef, correlation
+    )
 
     def unfinished(progress: Progress) -> Array:
         return progress.done < schedule.length

@@ -74,7 +74,10 @@ class WorkingSet:
         slots = xp.pad(slots, (0, -most % size), constant_values=self.capacity).reshape(-1, size)
         entering = xp.pad(entering, (0, -most % size)).reshape(-1, size)
         return lax.fori_loop(
-            0, -(-count // size), lambda i, held: held._admitted(problem, slots[i], entering[i]), self
+            0,
+            -(-count // size),
+            lambda i, held: held._admitted(problem, slots[i], entering[i]),
+            self,
         )
 
     def _admitted(self, problem: Problem, slots: Array, entering: Array) -> Self:

@@ -76,7 +76,8 @@ def _solve_by_factor(rhs: Array, problem: Problem, support: Array, capacity: int
 def _solve_by_products(rhs: Array, problem: Problem, support: Array) -> Array:
     operator = curvature_on(problem.design, support, problem.ridges)
     return lax.map(
-        lambda rhs: conjugate_gradients(operator, rhs, residual_above(_threshold(rhs))).solution, rhs
+        lambda rhs: conjugate_gradients(operator, rhs, residual_above(_threshold(rhs))).solution,
+        rhs,
     )
 
 

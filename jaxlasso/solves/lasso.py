@@ -25,7 +25,9 @@ from jaxlasso.solves.solution import Solution
 
 
 @compiled
-def _solve(inputs: Inputs, model: Model, grid: Grid | Array, init: Array, control: Control) -> Any:
+def solve_model(
+    inputs: Inputs, model: Model, grid: Grid | Array, init: Array, control: Control
+) -> Any:
     single = not isinstance(grid, Grid) and grid.ndim == 0
     posed = pose(inputs.prepared(model, shared=not single), model, control)
     path = posed.solve(grid[None] if single else posed.alphas(grid, control), init, control)  # type: ignore[index]
@@ -35,7 +37,7 @@ def _solve(inputs: Inputs, model: Model, grid: Grid | Array, init: Array, contro
 def solve_at(inputs: Inputs, model: Model, grid: Grid | Array, init: Any, control: Control) -> Any:
     """One solution if `grid` is a single alpha, and otherwise a path."""
     init = as_optional("init", init, inputs.dtype, (inputs.n_features,))
-    return _solve(inputs, model, grid, init, control)
+    return solve_model(inputs, model, grid, init, control)
 
 
 def solve_lasso(

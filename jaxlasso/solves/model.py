@@ -23,7 +23,8 @@ _DEFAULT_GRID_EPS = 1e-3
 
 def weights_from(pilot: Array, nu: Array, eps: Array) -> Array:
     xp, size = namespace(pilot), abs(pilot) + eps
-    return xp.where(size == 0, xp.where(nu > 0, float("inf"), 1), xp.where(size == 0, 1, size) ** -nu)
+    weights = xp.where(size == 0, 1, size) ** -nu
+    return xp.where((size == 0) & (nu > 0), float("inf"), weights)
 
 
 @pytree

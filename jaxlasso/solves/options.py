@@ -93,7 +93,12 @@ def model_from(
 
 
 def adaptation_from(
-    dtype: Any, n_features: int, nu: Any, weight_eps: Any, pilot: Any, pilot_alpha: Any
+    dtype: Any,
+    n_features: int,
+    nu: Any = 1.0,
+    weight_eps: Any = 1e-8,
+    pilot: Any = "ridge",
+    pilot_alpha: Any = 0.01,
 ) -> Adaptation:
     named = isinstance(pilot, str) or pilot is None
     if named:

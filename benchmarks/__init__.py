@@ -1,0 +1,1 @@
+"""Races against other Lasso libraries. See docs/benchmarks.md."""

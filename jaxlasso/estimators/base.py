@@ -1,0 +1,228 @@
+"""What all estimators share: the course of a fit, prediction, and the summary."""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+import scipy.sparse
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from jaxlasso.estimators.engine import Engine, running
+from jaxlasso.estimators.validation import (
+    check_numbers,
+    explain_invalid,
+    is_on_device,
+    prediction_matrix,
+    require_finite,
+    training_inputs,
+)
+from jaxlasso.inference.refit import Refit, refit_selected
+from jaxlasso.inference.summary import Summary, Table
+from jaxlasso.problem.arrays import Array
+from jaxlasso.problem.moments import Moments
+from jaxlasso.solvers.control import Control, Status
+from jaxlasso.solves.inputs import Inputs
+from jaxlasso.solves.model import row_of
+from jaxlasso.solves.options import Model, adaptation_from, as_flag, control_from, model_from
+from jaxlasso.solves.solution import AdaptiveSolution, Solution
+from jaxlasso.solves.streaming import batches
+
+
+class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """The base of every estimator. A subclass stores its parameters, and defines `_fit`."""
+
+    _adaptive: ClassVar[bool] = False
+    _needs_rows: ClassVar[bool] = False
+
+    # Parameters that only some subclasses have are read through these.
+    l1_ratio: Any = 1.0
+    nu: Any
+    weight_eps: Any
+    pilot: Any
+    pilot_alpha: Any
+    penalty_weights: Any
+    fit_intercept: bool
+    standardize: bool
+    positive: bool
+    solver: Any
+    tol: float
+    max_iter: int
+    stopping: Any
+    device: Any
+    gpu_memory_cleanup: bool
+    compute_inference: bool
+    verbose: bool | int
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep the arguments of `__init__` as they are, which is scikit-learn's rule."""
+        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
+        """The fitted attributes, each with a leading axis over the targets."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _fitting(self) -> Iterator[Engine]:
+        """An error or a Ctrl-C leaves the estimator as it was."""
+        before = dict(vars(self))
+        check_numbers(before)
+        try:
+            with running(self.gpu_memory_cleanup, bool(self.verbose)) as engine:
+                yield engine
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _fit_afresh(self, X: Any, y: Any, sample_weight: Any, **context: Any) -> Self:
+        with self._fitting() as engine:
+            inputs, y_is_matrix = training_inputs(
+                self, X, y, sample_weight, reset=True, needs_rows=self._needs_rows
+            )
+            inputs = engine.place(inputs, self.device, stays=isinstance(X, jax.Array))
+            self._fit_and_store(engine, inputs, y_is_matrix, **context)
+        return self
+
+    def _fit_and_store(
+        self, engine: Engine, inputs: Inputs, y_is_matrix: bool, **context: Any
+    ) -> None:
+        fitted = self._fit(engine, inputs, **context)
+        if as_flag("compute_inference", self.compute_inference):
+            fitted["inference_"] = self._infer(engine, inputs, fitted["coef_"])
+        if len(fitted["coef_"]) == 1:
+            # As in scikit-learn, one column of y is a vector everywhere but in the intercept.
+            kept = {"intercept_": fitted["intercept_"]} if y_is_matrix else {}
+            fitted = {name: _only(value) for name, value in fitted.items()} | kept
+        for stale in [
+            name for name in vars(self) if name.endswith("_") and not name.endswith("_in_")
+        ]:
+            delattr(self, stale)
+        vars(self).update(fitted)
+
+    def _model(self, inputs: Inputs, **chosen: Any) -> Model:
+        """The options, with `chosen` values for those that a search varies."""
+        dtype, size, adaptation = inputs.dtype, inputs.n_features, None
+        if self._adaptive:
+            nu = chosen.get("nu", self.nu)
+            adaptation = adaptation_from(
+                dtype, size, nu, self.weight_eps, self.pilot, self.pilot_alpha
+            )
+        l1_ratio = chosen.get("l1_ratio", self.l1_ratio)
+        flags = self.fit_intercept, self.standardize, self.positive
+        return jax.device_get(
+            model_from(dtype, size, l1_ratio, self.penalty_weights, *flags, adaptation)
+        )
+
+    def _control(self, inputs: Inputs) -> Control:
+        return control_from(
+            inputs.dtype, self.solver, float(self.tol), int(self.max_iter), self.stopping
+        )
+
+    def _attributes(self, solution: Solution, null_objective: Array) -> dict[str, Any]:
+        attributes = {
+            "coef_": solution.coef,
+            "intercept_": solution.intercept,
+            "n_iter_": solution.n_iter,
+            "dual_gap_": solution.gap * null_objective,
+        }
+        if isinstance(solution, AdaptiveSolution):
+            attributes |= {"pilot_coef_": solution.pilot_coef, "weights_": solution.weights}
+        return {name: np.array(value) for name, value in attributes.items()}
+
+    def _check_status(self, inputs: Inputs, status: Array) -> None:
+        """Raise if the input was invalid, and warn if any of these solves fell short."""
+        worst = status.max()
+        if worst == Status.INVALID:
+            explain_invalid(inputs)
+        if worst == Status.CONVERGED:
+            return
+        if worst == Status.STALLED:
+            cause = f"{inputs.dtype} is not precise enough to reach tol={self.tol:g} on this data"
+            remedy = "Raise tol" + ("" if inputs.dtype == np.float64 else ", or pass float64 data")
+        else:
+            cause = f"max_iter={self.max_iter} ran out before tol={self.tol:g} was reached"
+            remedy = "Raise max_iter" + ("" if self.solver == "auto" else ', or use solver="auto"')
+        share = f" in {np.count_nonzero(status)} of {status.size} solves" if status.size > 1 else ""
+        message = f"{type(self).__name__} did not converge{share}: {cause}. {remedy}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=6)
+
+    def _infer(self, engine: Engine, inputs: Inputs, coef: Array) -> Any:
+        free = False if self.penalty_weights is None else np.asarray(self.penalty_weights) == 0
+        results = []
+        for target, selected in enumerate((coef != 0) | free):
+            options = Refit(
+                np.asarray(0.95, coef.dtype), self.fit_intercept, int(selected.sum()) or 1
+            )
+            results.append(
+                engine.run(refit_selected, one_target(inputs, target), selected, options)
+            )
+        return jax.tree.map(lambda *fields: np.stack(fields), *results)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predictions for the rows of `X`, with a column per target if there are several."""
+        check_is_fitted(self)
+        X, slopes = prediction_matrix(self, X), self.coef_.T
+        with np.errstate(all="ignore"):
+            if is_on_device(X):
+                with jax.enable_x64(True):
+                    products = np.asarray(jax.numpy.matmul(X, slopes, precision="highest"))
+            elif isinstance(X, np.memmap):
+                products = np.concatenate([np.asarray(X[batch]) @ slopes for batch in batches(X)])
+            else:
+                products = X @ slopes
+            # A NaN in any column reaches its row's product, even through a coefficient of 0.
+            if not np.isfinite(products.sum()):
+                require_finite(X)
+        return products + self.intercept_
+
+    @property
+    def sparse_coef_(self) -> Any:
+        """`coef_` as a sparse matrix, with a row per target."""
+        return scipy.sparse.csr_matrix(self.coef_)
+
+    def summary(self) -> Summary:
+        """The table of `inference_`, which needs `compute_inference=True`."""
+        check_is_fitted(self)
+        if not hasattr(self, "inference_"):
+            raise ValueError("summary() needs inference: set compute_inference=True and fit again.")
+        names, several = getattr(self, "feature_names_in_", None), self.coef_.ndim == 2
+        alphas = np.broadcast_to(
+            getattr(self, "alpha_", vars(self).get("alpha", np.nan)), len(np.atleast_2d(self.coef_))
+        )
+        return Summary(
+            [
+                Table.of(
+                    f"{type(self).__name__}, alpha = {alpha:.4g}" + several * f", target {target}",
+                    row_of(self.inference_, target) if several else self.inference_,
+                    names,
+                )
+                for target, alpha in enumerate(alphas)
+            ]
+        )
+
+
+def one_target(inputs: Inputs, target: int) -> Inputs:
+    if isinstance(inputs.X, Moments):
+        own = {name: getattr(inputs.X, name)[target] for name in ("y_mean", "xy", "yy")}
+        return Inputs(dataclasses.replace(inputs.X, **own), None, None)
+    return Inputs(inputs.X, inputs.y[target], inputs.sample_weight)  # type: ignore[index]
+
+
+def _only(values: Any) -> Any:
+    """The entry of the only target, as a plain number if it is one."""
+    value = values[0] if isinstance(values, list | np.ndarray) else row_of(values, 0)
+    return value.item() if isinstance(value, np.integer) else value

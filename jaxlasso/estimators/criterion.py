@@ -1,0 +1,111 @@
+"""The estimators that choose alpha by an information criterion."""
+
+from typing import Any
+
+from jaxlasso.estimators.base import one_target
+from jaxlasso.estimators.engine import Engine
+from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
+from jaxlasso.estimators.streaming import StreamingEstimator
+from jaxlasso.problem.arrays import Array
+from jaxlasso.selection.criteria import Criterion, Scoring, score_path
+from jaxlasso.solvers.control import Solver, Stopping
+from jaxlasso.solves.inputs import Inputs
+from jaxlasso.solves.options import Model, require_one_of
+from jaxlasso.solves.solution import Solution
+
+# A longer grid must lower the criterion by this much. One more feature costs at least 2.
+_WORTHWHILE_GAIN = 0.01
+
+
+class _CriterionJudge(Judge):
+    def __init__(self, engine: Engine, inputs: Inputs, criterion: Criterion) -> None:
+        self.engine, self.inputs, self.scoring = engine, inputs, Scoring(criterion)
+
+    def scores(self, model: Model, path: Solution) -> tuple[Array, Array]:
+        scores = self.engine.run(score_path, self.inputs, path.coef, path.intercept, self.scoring)
+        return scores[:, None], path.status
+
+    def worthwhile_gain(self, score: float) -> float:
+        return _WORTHWHILE_GAIN
+
+
+class CriterionEstimator(SearchEstimator, StreamingEstimator):
+    criterion: Criterion
+
+    def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
+        require_one_of("criterion", self.criterion, Criterion)
+        return self._search(
+            engine,
+            inputs,
+            lambda target: _CriterionJudge(engine, one_target(inputs, target), self.criterion),
+        )
+
+    def _curve_attributes(self, best: Curve, curves: list[Curve]) -> dict[str, Any]:
+        return {"alphas_": best.path.alpha, "criterion_": best.scores[:, 0]}
+
+
+class LassoIC(CriterionEstimator):
+    """`Lasso`, with alpha chosen by `information_criterion` along one path.
+
+    The grid, and `alpha_`, `alphas_` and `coef_path_`, are as in `LassoCV`.
+
+    Args:
+        criterion: `"aic"`, `"bic"`, `"mbic"` or `"ebic"`. `"auto"` is `"bic"`, or `"ebic"` if
+            there are at least as many features as rows.
+
+    Attributes:
+        criterion_: The criterion at each of `alphas_`.
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: Criterion = "auto",
+        alphas: Any = 100,
+        eps: float = 1e-3,
+        penalty_weights: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        positive: bool = False,
+        solver: Solver = "auto",
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        stopping: Stopping = "gap",
+        device: Any = "auto",
+        gpu_memory_cleanup: bool = False,
+        compute_inference: bool = False,
+        verbose: bool = False,
+    ) -> None:
+        self._store(locals())
+
+
+class AdaptiveLassoIC(CriterionEstimator):
+    """`LassoIC` for the Adaptive Lasso. `eps` is by default `1e-3 ** (1 + nu)`."""
+
+    _adaptive = True
+
+    def __init__(
+        self,
+        *,
+        criterion: Criterion = "auto",
+        nu: float = 1.0,
+        weight_eps: float = 1e-8,
+        pilot: Any = "ridge",
+        pilot_alpha: float = 0.01,
+        l1_ratio: float = 1.0,
+        alphas: Any = 100,
+        eps: float | None = None,
+        penalty_weights: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        positive: bool = False,
+        solver: Solver = "auto",
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        stopping: Stopping = "gap",
+        device: Any = "auto",
+        gpu_memory_cleanup: bool = False,
+        compute_inference: bool = False,
+        verbose: bool = False,
+    ) -> None:
+        self._store(locals())

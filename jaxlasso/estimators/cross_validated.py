@@ -1,0 +1,249 @@
+"""The estimators that choose alpha by cross-validation."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from jaxlasso.estimators.base import one_target
+from jaxlasso.estimators.engine import Engine
+from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
+from jaxlasso.problem.arrays import Array
+from jaxlasso.selection.cross_validation import Rule, chosen_index, mean_and_error, validate_fold
+from jaxlasso.selection.folds import Folds, Splits, part_moments
+from jaxlasso.solvers.control import Control, Solver, Stopping
+from jaxlasso.solves.inputs import Inputs, compiled
+from jaxlasso.solves.options import Model, require_one_of
+from jaxlasso.solves.solution import Solution
+
+# A longer grid must lower the loss by this share of it, or it is put down to a flat curve.
+_WORTHWHILE_SHARE = 1e-4
+
+
+@compiled
+def _fold_losses(
+    splits: Splits, fold: Array, model: Model, alphas: Array, control: Control
+) -> tuple[Array, Array]:
+    losses, path = validate_fold(splits, fold, model, alphas, control)
+    return losses, path.status
+
+
+class _FoldJudge(Judge):
+    def __init__(self, engine: Engine, inputs: Inputs, folds: Folds, control: Control) -> None:
+        self.engine, self.control, self.solves_per_alpha = engine, control, len(folds)
+        self.splits = Splits(inputs, folds, engine.run(part_moments, inputs, folds))
+        self.inputs = self.splits.whole
+
+    def scores(self, model: Model, path: Solution) -> tuple[Array, Array]:
+        results = [
+            self.engine.run(
+                _fold_losses,
+                self.splits,
+                np.int32(fold),
+                model,
+                path.alpha,
+                self.control,
+                solves=len(path.alpha),
+            )
+            for fold in range(len(self.splits.folds))
+        ]
+        losses, statuses = (np.stack(values, axis=-1) for values in zip(*results, strict=True))
+        return losses, statuses.max(axis=-1)
+
+    def worthwhile_gain(self, score: float) -> float:
+        rounding = np.finfo(self.inputs.dtype).eps * self.inputs.target_variance
+        return _WORTHWHILE_SHARE * score + 64 * rounding
+
+
+class CrossValidatedEstimator(SearchEstimator):
+    _needs_rows = True
+
+    cv: Any
+    rule: Rule
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose alpha, and fit on all rows.
+
+        Args:
+            X: An array, data frame, tensor or SciPy sparse matrix.
+            y: The target, or several as columns, each of which gets its own alpha.
+            sample_weight: One per row, used in the fits and in the held-out losses.
+            groups: Passed to the splitter, for `GroupKFold` and the like.
+        """
+        return self._fit_afresh(X, y, sample_weight, groups=groups)
+
+    def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
+        require_one_of("rule", self.rule, Rule)
+        splitter, n_rows = check_cv(self.cv), inputs.X.shape[0]
+        data = np.empty((n_rows, 0)), inputs.y[0], context["groups"]
+        folds = Folds.from_pairs(splitter.split(*data), splitter.get_n_splits(*data), n_rows)
+        weights = inputs.sample_weight
+        if weights is not None and weights.any():
+            if not (folds.train @ weights > 0).all() or not (folds.test @ weights > 0).any():
+                raise ValueError(
+                    "A fold's sample weights are all zero. Drop those rows, or shuffle."
+                )
+        return self._search(
+            engine,
+            inputs,
+            lambda target: _FoldJudge(
+                engine, one_target(inputs, target), folds, self._control(inputs)
+            ),
+        )
+
+    def _candidates(self) -> list[dict[str, float]]:
+        return [{}]
+
+    def _choose(self, curve: Curve) -> int:
+        return int(chosen_index(curve.path.alpha, *mean_and_error(curve.scores), self.rule))
+
+    def _curve_attributes(self, best: Curve, curves: list[Curve]) -> dict[str, Any]:
+        alphas, (mean, error) = best.path.alpha, mean_and_error(best.scores)
+        several = len(curves) > 1
+        return {
+            "alphas_": np.stack([c.path.alpha for c in curves])
+            if several and self._automatic
+            else alphas,
+            "mse_path_": np.stack([c.scores for c in curves]) if several else best.scores,
+            "alpha_min_": alphas[chosen_index(alphas, mean, error, "min")],
+            "alpha_one_se_": alphas[chosen_index(alphas, mean, error, "one_se")],
+            "path_loss_": mean,
+            "path_standard_error_": error,
+        }
+
+
+def _each(name: str, values: Any) -> list[dict[str, float]]:
+    return [{name: value} for value in np.ravel(values).tolist()]
+
+
+class LassoCV(CrossValidatedEstimator):
+    """`Lasso`, with alpha chosen by cross-validation.
+
+    Centring and scaling are fitted again in each fold. If the best alpha is at an end of an
+    automatic grid, the grid is extended for as long as that lowers the loss.
+
+    Args:
+        alphas: The alphas to try, or how many to space from `alpha_max` down to `eps` times it.
+        eps: The smallest alpha of an automatic grid, over the largest.
+        cv: A number of unshuffled folds (5 by default), a scikit-learn splitter, or pairs of train
+            and test indices.
+        rule: `"min"` takes the alpha of least mean loss, and `"one_se"` the largest alpha within
+            one standard error of that loss.
+
+    Attributes:
+        alpha_: The chosen alpha.
+        alpha_min_: The alpha that `"min"` chooses.
+        alpha_one_se_: The alpha that `"one_se"` chooses.
+        alphas_: The grid, in descending order.
+        mse_path_: Held-out mean squared errors, of shape `(alphas, folds)`.
+        path_alphas_: The grid of the chosen `l1_ratio` or `nu`. For the Lasso, `alphas_`.
+        path_loss_: The mean held-out loss at each of those.
+        path_standard_error_: Its standard error.
+        coef_path_: The coefficients at each of those, fitted on all rows.
+    """
+
+    def __init__(
+        self,
+        *,
+        alphas: Any = 100,
+        eps: float = 1e-3,
+        cv: Any = None,
+        rule: Rule = "min",
+        penalty_weights: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        positive: bool = False,
+        solver: Solver = "auto",
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        stopping: Stopping = "gap",
+        device: Any = "auto",
+        gpu_memory_cleanup: bool = False,
+        compute_inference: bool = False,
+        verbose: bool = False,
+        precompute: Any = "auto",
+        copy_X: bool = True,
+        selection: str = "cyclic",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._store(locals())
+
+
+class ElasticNetCV(CrossValidatedEstimator):
+    """`LassoCV` for the elastic net. `l1_ratio` may be a list, of which the best is `l1_ratio_`.
+
+    With a list, `mse_path_` and an automatic `alphas_` have a leading axis over it.
+    """
+
+    def __init__(
+        self,
+        *,
+        l1_ratio: Any = 0.5,
+        alphas: Any = 100,
+        eps: float = 1e-3,
+        cv: Any = None,
+        rule: Rule = "min",
+        penalty_weights: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        positive: bool = False,
+        solver: Solver = "auto",
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        stopping: Stopping = "gap",
+        device: Any = "auto",
+        gpu_memory_cleanup: bool = False,
+        compute_inference: bool = False,
+        verbose: bool = False,
+        precompute: Any = "auto",
+        copy_X: bool = True,
+        selection: str = "cyclic",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _candidates(self) -> list[dict[str, float]]:
+        return _each("l1_ratio", self.l1_ratio)
+
+
+class AdaptiveLassoCV(CrossValidatedEstimator):
+    """`LassoCV` for the Adaptive Lasso. `nu` may be a list, of which the best is `nu_`.
+
+    The pilot and its weights are fitted again in each fold, so that no held-out row steers them.
+    A pilot given as an array cannot be, so it must come from other rows. `eps` is by default
+    `1e-3 ** (1 + nu)`.
+    """
+
+    _adaptive = True
+
+    def __init__(
+        self,
+        *,
+        nu: Any = 1.0,
+        weight_eps: float = 1e-8,
+        pilot: Any = "ridge",
+        pilot_alpha: float = 0.01,
+        l1_ratio: float = 1.0,
+        alphas: Any = 100,
+        eps: float | None = None,
+        cv: Any = None,
+        rule: Rule = "min",
+        penalty_weights: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        positive: bool = False,
+        solver: Solver = "auto",
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        stopping: Stopping = "gap",
+        device: Any = "auto",
+        gpu_memory_cleanup: bool = False,
+        compute_inference: bool = False,
+        verbose: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    def _candidates(self) -> list[dict[str, float]]:
+        return _each("nu", self.nu)

@@ -1,0 +1,171 @@
+"""The estimators that are given their alpha."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxlasso.estimators.engine import Engine
+from jaxlasso.estimators.streaming import StreamingEstimator
+from jaxlasso.problem.arrays import Array, namespace, stack_map
+from jaxlasso.solvers.control import Control, Solver, Stopping
+from jaxlasso.solves.inputs import Inputs, compiled
+from jaxlasso.solves.model import pose, row_of
+from jaxlasso.solves.options import Model, as_numbers
+from jaxlasso.solves.solution import Solution
+
+# From this many targets on, they are treated as enough fits to share a large Gram matrix.
+_MANY_TARGETS = 8
+
+
+@compiled
+def _solve_targets(
+    inputs: Inputs, model: Model, alpha: Array, init: Array | None, control: Control
+) -> tuple[Solution, Array]:
+    """Each target's solution and its objective at 0, from one reading of `X`."""
+    data = inputs.prepared(model, shared=inputs.n_targets >= _MANY_TARGETS)
+
+    def solve_target(target: Array) -> Solution:
+        own = dataclasses.replace(data, response=row_of(data.response, target))
+        start = None if init is None else init[target]
+        return row_of(pose(own, model, control).solve(alpha[None], start, control), 0)
+
+    targets = namespace(alpha).arange(inputs.n_targets)
+    return stack_map(solve_target, targets), data.response.mean_square / 2
+
+
+class FixedAlphaEstimator(StreamingEstimator):
+    alpha: float
+    warm_start: bool
+
+    def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
+        init, shape = None, (inputs.n_targets, inputs.n_features)
+        if self.warm_start and hasattr(self, "coef_") and np.atleast_2d(self.coef_).shape == shape:
+            init = np.asarray(self.coef_, inputs.dtype).reshape(shape)
+        alpha = np.asarray(as_numbers("alpha", self.alpha, inputs.dtype))
+        arguments = inputs, self._model(inputs), alpha, init, self._control(inputs)
+        engine.expect(inputs.n_targets)
+        solution, null_objective = engine.run(_solve_targets, *arguments, solves=inputs.n_targets)
+        self._check_status(inputs, solution.status)
+        return self._attributes(solution, null_objective)
+
+
+class Lasso(FixedAlphaEstimator):
+    """The Lasso: `|y - intercept - X @ coef|² / (2 n) + alpha * sum(|coef|)`, minimised exactly.
+
+    Parameters that are not described here are those of `solve_lasso`. `precompute`, `copy_X`,
+    `selection` and `random_state` are accepted as in scikit-learn, and change nothing.
+
+    Args:
+        alpha: The strength of the penalty.
+        warm_start: Whether to start from the last fit's coefficients.
+        device: `"auto"`, `"cpu"`, `"gpu"`, `"cuda"` or a `jax.Device`. `"auto"` leaves a JAX array
+            where it is, and sends other data to a GPU only if it is large.
+        gpu_memory_cleanup: Whether to drop the fit's compiled GPU programs, along with its
+            buffers, before `fit` returns.
+        compute_inference: Whether to store `inference_`, for `summary()`.
+        verbose: Whether to show a progress bar, which needs the `notebook` extra.
+
+    Attributes:
+        coef_: The coefficients, with a row per target if there are several.
+        intercept_: The intercept.
+        n_iter_: Working-set rounds, sweeps or steps, according to the solver.
+        dual_gap_: The absolute duality gap.
+        inference_: An `Inference`: least squares on the selected and the free features.
+
+    Examples:
+        >>> model = Lasso(1.0).fit([[1, 1], [1, -1], [-1, 1], [-1, -1]], [13.5, 12.5, 7.5, 6.5])
+        >>> model.coef_.tolist(), float(model.intercept_)
+        ([2.0, 0.0], 10.0)
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        penalty_weights: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        positive: bool = False,
+        solver: Solver = "auto",
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        stopping: Stopping = "gap",
+        warm_start: bool = False,
+        device: Any = "auto",
+        gpu_memory_cleanup: bool = False,
+        compute_inference: bool = False,
+        verbose: bool = False,
+        precompute: Any = False,
+        copy_X: bool = True,
+        selection: str = "cyclic",
+        random_state: Any = None,
+    ) -> None:
+        self._store(locals())
+
+
+class ElasticNet(FixedAlphaEstimator):
+    """`Lasso`, with the penalty `alpha * sum(l1_ratio * |coef| + (1 - l1_ratio) / 2 * coef²)`."""
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        penalty_weights: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        positive: bool = False,
+        solver: Solver = "auto",
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        stopping: Stopping = "gap",
+        warm_start: bool = False,
+        device: Any = "auto",
+        gpu_memory_cleanup: bool = False,
+        compute_inference: bool = False,
+        verbose: bool = False,
+        precompute: Any = False,
+        copy_X: bool = True,
+        selection: str = "cyclic",
+        random_state: Any = None,
+    ) -> None:
+        self._store(locals())
+
+
+class AdaptiveLasso(FixedAlphaEstimator):
+    """`Lasso`, with the penalty `alpha * sum(|coef| / (|pilot| + weight_eps)**nu)` (Zou 2006).
+
+    The further parameters are those of `solve_adaptive_lasso`.
+
+    Attributes:
+        pilot_coef_: The pilot estimate.
+        weights_: The adaptive weight of each feature.
+    """
+
+    _adaptive = True
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        nu: float = 1.0,
+        weight_eps: float = 1e-8,
+        pilot: Any = "ridge",
+        pilot_alpha: float = 0.01,
+        l1_ratio: float = 1.0,
+        penalty_weights: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        positive: bool = False,
+        solver: Solver = "auto",
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        stopping: Stopping = "gap",
+        warm_start: bool = False,
+        device: Any = "auto",
+        gpu_memory_cleanup: bool = False,
+        compute_inference: bool = False,
+        verbose: bool = False,
+    ) -> None:
+        self._store(locals())

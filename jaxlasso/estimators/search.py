@@ -1,0 +1,174 @@
+"""What the estimators that choose alpha share: a grid that grows until its best point is inside."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlasso.estimators.base import LinearEstimator
+from jaxlasso.estimators.engine import Engine
+from jaxlasso.problem.arrays import Array
+from jaxlasso.problem.memory import require_room
+from jaxlasso.selection.cross_validation import mean_and_error
+from jaxlasso.solvers.control import Control, Status
+from jaxlasso.solves.inputs import Inputs, compiled
+from jaxlasso.solves.model import pose, row_of
+from jaxlasso.solves.options import Grid, Model, grid_from
+from jaxlasso.solves.solution import Solution
+
+# An extension adds a third as many points, at the same spacing: one decade on the default grid.
+_EXTENSION_SHARE = 3
+_MAX_EXTENSIONS = 12
+
+
+@compiled
+def _path(
+    inputs: Inputs, model: Model, grid: Grid | Array, control: Control
+) -> tuple[Solution, Array]:
+    """The path, and the objective at 0."""
+    posed = pose(inputs.prepared(model, shared=True), model, control)
+    return posed.solve(
+        posed.alphas(grid, control), None, control
+    ), posed.data.response.mean_square / 2
+
+
+class Judge:
+    """Scores the alphas of a path that was fitted on `inputs`."""
+
+    inputs: Inputs
+    solves_per_alpha = 0
+
+    def scores(self, model: Model, path: Solution) -> tuple[Array, Array]:
+        """Scores of shape `(alphas, folds)`, and the worst status behind each alpha's."""
+        raise NotImplementedError
+
+    def worthwhile_gain(self, score: float) -> float:
+        """How far below `score` a new best must be to justify a longer grid."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True)
+class Curve:
+    """One candidate's path and scores, from the largest alpha down."""
+
+    options: dict[str, float]
+    path: Solution
+    scores: Array
+    status: Array
+    null_objective: Array
+
+    @property
+    def mean(self) -> Array:
+        return mean_and_error(self.scores)[0]
+
+    def followed_by(self, other: "Curve") -> "Curve":
+        parts = ((curve.path, curve.scores, curve.status) for curve in (self, other))
+        path, scores, status = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
+        return Curve(self.options, path, scores, status, self.null_objective)
+
+
+class SearchEstimator(LinearEstimator):
+    alphas: Any
+    eps: float | None
+    path_coef_: Any
+    path_features_: Any
+
+    def _candidates(self) -> list[dict[str, float]]:
+        """The values to try for options other than alpha."""
+        return [{}]
+
+    def _choose(self, curve: Curve) -> int:
+        return int(curve.mean.argmin())
+
+    def _curve_attributes(self, best: Curve, curves: list[Curve]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def _automatic(self) -> bool:
+        return isinstance(self.alphas, numbers.Integral)
+
+    @property
+    def coef_path_(self) -> Any:
+        """The coefficients at each of `path_alphas_`. Only features that enter are stored."""
+
+        def expanded(features: Array, coef: Array) -> Array:
+            path = np.zeros((len(coef), self.n_features_in_), coef.dtype)
+            path[:, features] = coef
+            return path
+
+        return jax.tree.map(expanded, self.path_features_, self.path_coef_)
+
+    def _search(
+        self, engine: Engine, inputs: Inputs, judge_of: Callable[[int], Judge]
+    ) -> dict[str, Any]:
+        fitted = [self._search_one(engine, judge_of(target)) for target in range(inputs.n_targets)]
+        # Grids differ between targets, so what lies along them is kept in lists.
+        ragged = ("alphas_", "mse_path_", "criterion_", "path_")
+        return {
+            name: (list if name.startswith(ragged) else np.stack)([one[name] for one in fitted])  # type: ignore[operator]
+            for name in fitted[0]
+        }
+
+    def _search_one(self, engine: Engine, judge: Judge) -> dict[str, Any]:
+        inputs = judge.inputs
+        grid = grid_from(inputs.dtype, self.alphas, self.eps)
+        grid = grid if isinstance(grid, Grid) else -np.sort(-np.asarray(grid))
+        curves = [self._curve(engine, judge, options, grid) for options in self._candidates()]
+        if self._automatic:
+            curves = self._extended(engine, judge, curves)
+        self._check_status(inputs, np.concatenate([curve.status for curve in curves]))
+
+        best = min(curves, key=lambda curve: curve.mean.min())
+        solution = row_of(best.path, self._choose(best))
+        entered = np.flatnonzero(best.path.coef.any(axis=0))
+        return {
+            **self._attributes(solution, best.null_objective),
+            **self._curve_attributes(best, curves),
+            **{f"{name}_": value for name, value in best.options.items()},
+            "alpha_": solution.alpha,
+            "path_alphas_": best.path.alpha,
+            "path_features_": entered,
+            "path_coef_": best.path.coef[:, entered],
+        }
+
+    def _curve(self, engine: Engine, judge: Judge, options: dict[str, float], grid: Any) -> Curve:
+        inputs, count = judge.inputs, grid.count if isinstance(grid, Grid) else len(grid)
+        job = f"A path of {count:,} alphas over {inputs.n_features:,} features"
+        require_room(
+            4 * count * inputs.n_features * inputs.dtype.itemsize, job, "Use fewer alphas."
+        )
+        model = self._model(inputs, **options)
+        engine.expect(count * (1 + judge.solves_per_alpha))
+        path, null = engine.run(_path, inputs, model, grid, self._control(inputs), solves=count)
+        if path.status.max() == Status.INVALID:
+            self._check_status(inputs, path.status)
+        scores, status = judge.scores(model, path)
+        return Curve(options, path, scores, np.maximum(status, path.status), null)
+
+    def _extended(self, engine: Engine, judge: Judge, curves: list[Curve]) -> list[Curve]:
+        """Lengthen every candidate's grid alike, while the best alpha is at one of its ends."""
+        steps = np.arange(1, 1 + max(1, self.alphas // _EXTENSION_SHARE), dtype=judge.inputs.dtype)
+        for _ in range(_MAX_EXTENSIONS if self.alphas > 1 else 0):
+            means = min((curve.mean for curve in curves), key=np.min)
+            at_top, at_bottom = means[0] == means.min(), means.argmin() == len(means) - 1
+            if not (at_top or at_bottom):
+                break
+            extensions = []
+            for curve in curves:
+                alphas = curve.path.alpha
+                ratio = alphas[1] / alphas[0]
+                grid = alphas[0] / ratio ** steps[::-1] if at_top else alphas[-1] * ratio**steps
+                extensions.append(self._curve(engine, judge, curve.options, grid))
+            gain = means.min() - min(extension.mean.min() for extension in extensions)
+            if not gain > judge.worthwhile_gain(means.min()):
+                break
+            pairs = (
+                zip(extensions, curves, strict=True)
+                if at_top
+                else zip(curves, extensions, strict=True)
+            )
+            curves = [upper.followed_by(lower) for upper, lower in pairs]
+        return curves

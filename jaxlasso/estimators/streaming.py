@@ -1,0 +1,67 @@
+"""Fitting from sufficient statistics, a batch of rows at a time."""
+
+import warnings
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxlasso.estimators.base import LinearEstimator
+from jaxlasso.estimators.validation import explain_invalid, prediction_matrix, training_inputs
+from jaxlasso.problem.data import moments_of
+from jaxlasso.problem.moments import Moments
+from jaxlasso.problem.sparse_matrix import HostSparse
+from jaxlasso.solves.inputs import Inputs
+from jaxlasso.solves.streaming import moments_in_batches
+
+
+class StreamingEstimator(LinearEstimator):
+    """An estimator that needs only the sufficient statistics of its data."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        """Fit the model.
+
+        Args:
+            X: An array, data frame, tensor, SciPy sparse matrix or memory-mapped array.
+            y: The target, or several as columns, which are fitted independently.
+            sample_weight: One per row. A whole number acts as that many copies of the row.
+            check_input: Accepted, as in scikit-learn. The input is always checked.
+        """
+        return self._fit_afresh(X, y, sample_weight)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add a batch of rows, and fit exactly on all batches so far.
+
+        Only `moments_`, of size `features x features` and in float64, is kept. `fit` keeps none,
+        so its rows do not count: the first `partial_fit` after it starts again, and warns.
+        """
+        earlier = getattr(self, "moments_", None)
+        if earlier is None and hasattr(self, "coef_"):
+            prediction_matrix(self, X)
+            message = "partial_fit starts again: `fit` kept no statistics of its rows. To count them, pass them to partial_fit."
+            warnings.warn(message, UserWarning, stacklevel=2)
+        with self._fitting() as engine:
+            inputs, y_is_matrix = training_inputs(
+                self, X, y, sample_weight, reset=earlier is None, needs_rows=False
+            )
+            moments = batch_moments(inputs)
+            moments = moments if earlier is None else earlier.merge(moments)
+            inputs = engine.place(Inputs(moments, None, None), self.device, stays=False)
+            self._fit_and_store(engine, inputs, y_is_matrix)
+            self.moments_ = moments
+        return self
+
+
+def batch_moments(inputs: Inputs) -> Moments:
+    """The statistics of a checked batch, in float64 and on the host."""
+    if isinstance(inputs.X, Moments):
+        return inputs.X
+    X, y, weights = inputs.X, inputs.y, inputs.sample_weight
+    if isinstance(X, HostSparse):
+        y, weights = jax.tree.map(lambda x: x.astype(float), (y, weights))
+        moments = moments_of(HostSparse.of(X.matrix, float), y, weights)
+    else:
+        moments = moments_in_batches(X, y, weights, float)
+    if not np.isfinite(moments.xx.trace() + moments.yy.sum()):
+        explain_invalid(inputs)
+    return moments

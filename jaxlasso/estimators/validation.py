@@ -1,0 +1,182 @@
+"""Checking what users pass to an estimator, with errors that name the cause."""
+
+import math
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils.validation import validate_data
+
+from jaxlasso.problem.arrays import Array
+from jaxlasso.problem.data import SHARED_GRAM
+from jaxlasso.problem.moments import Moments
+from jaxlasso.problem.sparse_matrix import HostSparse
+from jaxlasso.solves.inputs import Inputs, float_type
+from jaxlasso.solves.options import as_numbers
+from jaxlasso.solves.streaming import batches, moments_in_batches
+
+_FLOATS = (np.float64, np.float32)
+
+# Each number's lowest and highest value.
+_RANGES = {
+    "alpha": (0, math.inf),
+    "l1_ratio": (0, 1),
+    "nu": (0, math.inf),
+    "weight_eps": (0, math.inf),
+    "pilot_alpha": (0, math.inf),
+    "tol": (0, math.inf),
+    "max_iter": (1, math.inf),
+    "alphas": (0, math.inf),
+    "eps": (math.ulp(0), 1),
+}
+
+
+def check_numbers(parameters: dict[str, Any]) -> None:
+    for name, (low, high) in _RANGES.items():
+        value = parameters.get(name)
+        if value is None and (name == "eps" or name not in parameters):
+            continue
+        single = isinstance(value, numbers.Real)
+        values = [value] if single else as_numbers(name, value, float, shape=None).ravel().tolist()
+        if not values or not all(low <= x <= high and math.isfinite(x) for x in values):
+            bounds = f"at least {low}" if high == math.inf else f"between {low:.0f} and {high}"
+            raise ValueError(f"{name} must be finite and {bounds}, not {value!r}.")
+    weights, pilot = parameters.get("penalty_weights"), parameters.get("pilot", "")
+    if weights is not None and not (as_numbers("penalty_weights", weights, float, None) >= 0).all():
+        raise ValueError("penalty_weights must not be negative or NaN. 0 frees, and inf excludes.")
+    if (
+        not isinstance(pilot, str | None)
+        and not np.isfinite(as_numbers("pilot", pilot, float, None)).all()
+    ):
+        raise ValueError("pilot contains NaN or infinity. Use 0 to exclude a feature.")
+
+
+def _unwrapped(data: Any) -> Any:
+    """A torch tensor, or a JAX array on one CPU, as a NumPy array."""
+    if hasattr(data, "detach"):
+        return data.numpy(force=True)
+    return np.asarray(data) if isinstance(data, jax.Array) and not is_on_device(data) else data
+
+
+def is_on_device(X: Any) -> bool:
+    """Whether `X` is a JAX array on an accelerator, or spread over several devices."""
+    if not isinstance(X, jax.Array):
+        return False
+    devices = X.sharding.device_set
+    return len(devices) > 1 or next(iter(devices)).platform != "cpu"
+
+
+def _is_matrix(X: Any) -> bool:
+    return X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+
+
+def _checked_matrix(estimator: Any, X: Any, *, reset: bool, keep_mapped: bool) -> Any:
+    """`X` in floating point, except where converting would mean loading or moving it."""
+    X = _unwrapped(X)
+    ready = type(X) is np.ndarray and X.dtype in _FLOATS
+    stays = is_on_device(X) or (keep_mapped and isinstance(X, np.memmap))
+    return validate_data(
+        estimator,
+        X,
+        reset=reset,
+        skip_check_array=(ready or stays) and _is_matrix(X),
+        accept_sparse=("csc", "csr", "coo"),
+        dtype=_FLOATS,
+        # A NaN reaches the sums that a fit takes anyway. `explain_invalid` then names it.
+        ensure_all_finite=False,
+    )
+
+
+def _checked_vector(values: Any, name: str, n_rows: int) -> Array:
+    values = np.asarray(values) if isinstance(values, jax.Array) else _unwrapped(values)
+    if not (isinstance(values, np.ndarray) and values.dtype in _FLOATS and values.ndim in (1, 2)):
+        values = check_array(values, ensure_2d=False, dtype=_FLOATS, input_name=name)
+    if len(values) != n_rows or not values.size:
+        raise ValueError(f"{name} has shape {values.shape}, but X has {n_rows} rows.")
+    return np.asarray(values)
+
+
+def checked_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(n_rows, float(sample_weight))
+    weights = _checked_vector(sample_weight, "sample_weight", n_rows)
+    assert_all_finite(weights, input_name="sample_weight")
+    if weights.ndim != 1 or weights.min() < 0:
+        raise ValueError("sample_weight must be one number per row, and none may be negative.")
+    return weights
+
+
+def training_inputs(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, *, reset: bool, needs_rows: bool
+) -> tuple[Inputs, bool]:
+    """The data with `y` as `(targets, rows)`, and whether `y` was a matrix.
+
+    Unless `needs_rows`, a tall memory-mapped `X` is streamed into its statistics.
+    """
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    streams = (
+        isinstance(X, np.memmap) and not needs_rows and X.shape[-1] <= min(len(X), SHARED_GRAM)
+    )
+    X = _checked_matrix(estimator, X, reset=reset, keep_mapped=streams)
+    y = _checked_vector(y, "y", X.shape[0])
+    weights, targets = checked_weights(sample_weight, len(y)), y.reshape(len(y), -1).T
+    if streams:
+        moments = moments_in_batches(X, targets, weights, np.float64)
+        if not np.isfinite(moments.xx.trace() + moments.yy.sum()):
+            explain_invalid(Inputs(X, targets, weights))
+        return Inputs(moments, None, None), y.ndim == 2
+
+    dtype = X.dtype if X.dtype in _FLOATS else float_type(X)
+    if scipy.sparse.issparse(X):
+        X = HostSparse.of(X, dtype)
+    elif is_on_device(X):
+        X = X.astype(dtype)
+    elif not X.flags.forc:
+        X = np.ascontiguousarray(X)
+    weights = None if weights is None else weights.astype(dtype, copy=False)
+    return Inputs(X, np.ascontiguousarray(targets, dtype), weights), y.ndim == 2
+
+
+def prediction_matrix(estimator: Any, X: Any) -> Any:
+    fitted = list(getattr(estimator, "feature_names_in_", ()))
+    given = list(getattr(X, "columns", ())) if fitted else []
+    if given != fitted and len(given) == len(fitted) and set(given) == set(fitted):
+        moved = [(new, old) for new, old in zip(given, fitted, strict=True) if new != old][:10]
+        raise ValueError(
+            "The feature names should match those that were passed during fit.\n"
+            "Feature names must be in the same order as they were in fit.\n"
+            + "".join(f"- {new!r} stands where {old!r} stood\n" for new, old in moved)
+            + "Reorder them with X[list(model.feature_names_in_)]."
+        )
+    return _checked_matrix(estimator, X, reset=False, keep_mapped=True)
+
+
+def require_finite(X: Any) -> None:
+    if isinstance(X, np.ndarray):
+        for batch in batches(X):
+            assert_all_finite(X[batch], input_name="X")
+    elif is_on_device(X):
+        if not jax.numpy.isfinite(X).all():
+            raise ValueError("Input X contains NaN or infinity.")
+    else:
+        assert_all_finite(X.matrix if isinstance(X, HostSparse) else X, input_name="X")
+
+
+def explain_invalid(inputs: Inputs) -> None:
+    """Raise the error that says why a solve found its input invalid."""
+    if not isinstance(inputs.X, Moments):
+        require_finite(inputs.X)
+        assert_all_finite(inputs.y, input_name="y")
+    if not inputs.weight > 0:
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    raise ValueError(
+        f"The data or an option is too large for {inputs.dtype}: its square overflows. Rescale it, "
+        'or pass float64 data. (With pilot="ols", there may instead be more unknowns than rows.)'
+    )

@@ -1,0 +1,1 @@
+"""Least-squares inference on the selected features."""

@@ -1,0 +1,1 @@
+"""Choosing alpha: cross-validation and information criteria."""

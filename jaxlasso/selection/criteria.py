@@ -1,0 +1,75 @@
+"""Information criteria along a path."""
+
+from typing import Any, Literal
+
+import jax
+import jax.scipy.special
+import scipy.special
+from jax.typing import ArrayLike
+
+from jaxlasso.problem.arrays import Array, epsilon, namespace, on_host, pytree, static
+from jaxlasso.solves.inputs import Inputs, compiled
+from jaxlasso.solves.options import require_one_of
+from jaxlasso.solves.solution import Solution
+
+Criterion = Literal["auto", "aic", "bic", "mbic", "ebic"]
+
+# Errors below this many units in the last place of the empty model's are rounding, and all equal.
+_PERFECT_FIT_ULPS = 64
+
+
+@pytree
+class Scoring:
+    criterion: Criterion = static()
+
+
+@compiled
+def score_path(inputs: Inputs, coef: Array, intercept: Array, scoring: Scoring) -> Array:
+    xp, dtype = namespace(coef), coef.dtype
+    special = scipy.special if on_host(coef) else jax.scipy.special
+    n, p = xp.asarray(inputs.weight, dtype), inputs.n_features
+    k = (coef != 0).sum(-1).astype(dtype)
+    floor = _PERFECT_FIT_ULPS * epsilon(dtype) * inputs.target_variance + xp.finfo(dtype).tiny
+    fit = n * xp.log(xp.maximum(inputs.mean_squared_error(coef, intercept), floor))
+
+    bic = k * xp.log(n)
+    log_models = (
+        special.gammaln(k * 0 + p + 1) - special.gammaln(k + 1) - special.gammaln(p - k + 1)
+    )
+    penalty = {
+        "aic": 2 * k,
+        "bic": bic,
+        "mbic": bic * xp.maximum(xp.log(xp.log(xp.asarray(max(p, 2), dtype))), 1),
+        "ebic": bic + 2 * log_models,
+        "auto": bic + 2 * log_models * (p >= n),
+    }[scoring.criterion]
+    return xp.where((p >= n) & (k > n / 2), float("inf"), fit + penalty)
+
+
+def information_criterion(
+    X: Any,
+    y: ArrayLike | None,
+    path: Solution,
+    criterion: Criterion = "auto",
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> jax.Array:
+    """A criterion for each model of a path, or for one model. Smaller is better.
+
+    With `k` non-zero coefficients out of `p`, and `n` the sum of the sample weights, each is
+    `n * log(RSS / n)` plus a penalty. Where `p >= n` a model can fit the noise exactly, so any with
+    `k > n / 2` scores infinity.
+
+    Args:
+        X: The data that `path` was fitted on, in any form that `solve_lasso` takes.
+        y: Its target.
+        path: The fitted models.
+        criterion: The penalty is `2 * k` for `"aic"`, and `k * log(n)` for `"bic"`. `"mbic"`
+            (Wang, Li and Leng 2009) multiplies BIC's by `max(1, log(log(p)))`, and `"ebic"` adds
+            `2 * log(comb(p, k))` to it. `"auto"` is `"ebic"` where `p >= n`, and otherwise `"bic"`.
+        sample_weight: Its sample weights.
+    """
+    require_one_of("criterion", criterion, Criterion)
+    inputs = Inputs.of(X, y, sample_weight)
+    coef, intercept = path.coef.astype(inputs.dtype), path.intercept.astype(inputs.dtype)
+    return score_path(inputs, coef, intercept, Scoring(criterion))

@@ -1,0 +1,143 @@
+"""Folds as row weights, and the statistics that tall data shares between them."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Iterable
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxlasso.problem.arrays import Array, namespace, on_host, pytree, stack_map, static, take
+from jaxlasso.problem.data import moments_of, suits_gram
+from jaxlasso.problem.memory import require_room
+from jaxlasso.problem.moments import Moments
+from jaxlasso.solves.inputs import Inputs, compiled
+from jaxlasso.solves.streaming import moments_in_batches
+
+# With more folds than this, pooling their statistics costs more than reading the rows again.
+_MAX_POOLED_FOLDS = 32
+
+
+@pytree
+class Folds:
+    """Which rows each fold trains and tests on, as counts of shape `(folds, rows)`."""
+
+    train: Array
+    test: Array
+    largest_part: int | None = static(default=None)
+    """If the test sets are known to partition the rows, each training on the rest: the largest."""
+
+    @classmethod
+    def of(cls, folds: Any, n_rows: int) -> Self:
+        """From a count, from boolean test masks, or from pairs of train and test indices."""
+        if isinstance(folds, numbers.Integral):
+            if not 2 <= int(folds) <= n_rows:
+                raise ValueError(f"folds must be between 2 and the {n_rows} rows, not {folds}.")
+            cls._require_room(int(folds), n_rows)
+            sizes = [len(part) for part in np.array_split(np.arange(n_rows), int(folds))]
+            folds = np.repeat(np.eye(len(sizes), dtype=bool), sizes, axis=1)
+        if not hasattr(folds, "shape"):
+            pairs = list(folds)
+            return cls.from_pairs(pairs, len(pairs), n_rows)
+        if folds.dtype != bool or folds.ndim != 2 or folds.shape[1] != n_rows:
+            raise ValueError(
+                f"An array of folds must be boolean test masks of shape (folds, {n_rows}), but "
+                f"has type {folds.dtype} and shape {folds.shape}. For a vector of fold labels, "
+                "pass `labels == np.unique(labels)[:, None]`."
+            )
+        return cls._counted(~folds, folds) if on_host(folds) else cls(~folds, folds)
+
+    @classmethod
+    def from_pairs(cls, pairs: Iterable[tuple[Any, Any]], n_folds: int, n_rows: int) -> Self:
+        cls._require_room(n_folds, n_rows)
+        counts, rows = np.zeros((2, n_folds, n_rows), np.uint16), np.arange(n_rows)
+        for fold, pair in enumerate(pairs):
+            for side, indices in enumerate(pair):
+                counts[side, fold] = np.bincount(rows[indices], minlength=n_rows)
+        return cls._counted(*counts)
+
+    @classmethod
+    def _counted(cls, train: Array, test: Array) -> Self:
+        if not (len(train) and train.any(axis=1).all() and test.any(axis=1).all()):
+            raise ValueError("Cross-validation needs folds, each with rows to train and test on.")
+        partition = (
+            (test.sum(axis=0) == 1).all() and ((train == 0) == test).all() and train.max() == 1
+        )
+        return cls(train, test, int(test.sum(axis=1).max()) if partition else None)
+
+    @staticmethod
+    def _require_room(n_folds: int, n_rows: int) -> None:
+        job = f"Keeping {n_folds:,} folds of {n_rows:,} rows"
+        require_room(8 * n_folds * n_rows, job, "Use fewer folds: 5 or 10 is usual.")
+
+    def __len__(self) -> int:
+        return len(self.train)
+
+
+@pytree
+class Splits:
+    """Data with its folds."""
+
+    inputs: Inputs
+    folds: Folds
+    parts: Moments | None
+    """The statistics of each test set, from one pass over `X`, if the data is tall."""
+
+    @property
+    def whole(self) -> Inputs:
+        return dataclasses.replace(self.inputs, moments=self._pooled(leaving_out=-1))
+
+    def training(self, fold: Array) -> Inputs:
+        return self._weighted(self.folds.train[fold], self._pooled(leaving_out=fold))
+
+    def held_out(self, fold: Array) -> Inputs:
+        part = None if self.parts is None else jax.tree.map(lambda x: x[fold], self.parts)
+        inputs = self._weighted(self.folds.test[fold], part)
+        if part is not None or not isinstance(inputs.X, np.ndarray):
+            return inputs
+        rows = np.flatnonzero(self.folds.test[fold])
+        return Inputs(inputs.X[rows], inputs.y[rows], inputs.sample_weight[rows])  # type: ignore[index]
+
+    def _weighted(self, counts: Array, moments: Moments | None) -> Inputs:
+        weights = counts.astype(self.inputs.dtype)
+        if self.inputs.sample_weight is not None:
+            weights = weights * self.inputs.sample_weight
+        return Inputs(self.inputs.X, self.inputs.y, weights, moments)
+
+    def _pooled(self, leaving_out: Array) -> Moments | None:
+        # Merging the other parts, unlike subtracting this one, lets no trace of it through.
+        if self.parts is None:
+            return None
+        xp, n_folds = namespace(self.parts.xx), len(self.folds)
+        others = xp.arange(n_folds) + leaving_out + 1
+        count = n_folds if isinstance(leaving_out, int) and leaving_out < 0 else n_folds - 1
+        parts = (
+            jax.tree.map(lambda x, i=i: x[others[i] % n_folds], self.parts) for i in range(count)
+        )
+        return functools.reduce(Moments.merge, parts)
+
+
+@compiled
+def part_moments(inputs: Inputs, folds: Folds) -> Moments | None:
+    """The statistics of each test set, if they can stand in for the rows."""
+    X, y, size = inputs.X, inputs.y, folds.largest_part
+    if size is None or not suits_gram(X, shared=True):
+        return None
+    if len(folds) > min(_MAX_POOLED_FOLDS, X.shape[0] // X.shape[1]):
+        return None
+    xp = namespace(X)
+
+    def of_part(fold: Array) -> Moments:
+        if on_host(X):
+            rows = np.flatnonzero(folds.test[fold])
+            return moments_in_batches(X, y, inputs.sample_weight, X.dtype, rows)
+        weights = Splits(inputs, folds, None).held_out(fold).sample_weight
+        # Picking rows out of a sharded matrix would move them between devices.
+        if jax.device_count() > 1:
+            return moments_of(X, y, weights)
+        rows = xp.flatnonzero(folds.test[fold], size=size, fill_value=len(X))
+        return moments_of(X[rows], take(y, rows), take(weights, rows))
+
+    return stack_map(of_part, xp.arange(len(folds)))
