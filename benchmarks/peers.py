@@ -79,14 +79,14 @@ def _glmnet(X, y, alphas, l1_ratio, tol):
 
     # glmnet divides y by its standard deviation, which changes the balance of the penalties.
     spread = float(y.std())
-    strength = l1_ratio / spread + 1 - l1_ratio
+    strength = l1_ratio / spread + (1 - l1_ratio)
     model = glmnet.ElasticNet(
         alpha=l1_ratio / spread / strength,
         lambda_path=alphas * strength,
         n_splits=0,
         standardize=False,
         tol=tol,
-        max_iter=10 * _MANY,
+        max_iter=100_000,
     )
     return model.fit(X, y / spread).coef_path_.T * spread
 
@@ -120,13 +120,13 @@ def _jaxopt(X, y, alphas, l1_ratio, tol):
 # Name: (module, function, tolerances). Those that are usually fastest come first, so that the
 # others can drop out early.
 PEERS = {
+    "LassoLars": ("sklearn", _lars, (0,)),
     "glmnet": ("glmnet", _glmnet, _decades(7, 20)),
     "scikit-learn Gram": (
         "sklearn",
         functools.partial(_scikit_learn, precompute=True),
         _decades(4, 10),
     ),
-    "LassoLars": ("sklearn", _lars, (0,)),
     "adelie": ("adelie", _adelie, _decades(9, 20)),
     "scikit-learn": ("sklearn", _scikit_learn, _decades(4, 10)),
     "skglm": ("skglm", _skglm, _decades(2, 9)),
@@ -152,7 +152,8 @@ def contenders(names, X, y, alphas, l1_ratio=1.0):
         unfit |= {"LassoLars", "glmnet", "adelie"}
     alphas = np.asarray(alphas, float)
     for name in (name for name in names if name not in unfit):
-        _, solve, tolerances = PEERS[name]
+        module, solve, tolerances = PEERS[name]
+        importlib.import_module(module)
         if name == "skglm":
             solve(X[:20, :8].copy(), y[:20], alphas[:1] / 10, l1_ratio, 1e-2)
         yield Contender(name, functools.partial(solve, X, y, alphas, l1_ratio), tolerances)

@@ -74,7 +74,7 @@ def measure(contender, accurate, to_beat=math.inf):
         for tol in contender.tolerances:
             seconds, output = timed(lambda tol=tol: contender.run(tol))
             first = seconds if math.isnan(first) else first
-            reached, hopeless = accurate(output), seconds > _HOPELESS * to_beat + 0.5
+            reached, hopeless = accurate(output), seconds > _HOPELESS * to_beat + 0.05
             if reached and hopeless:
                 return Result(contender.name, seconds, first)
             if reached:

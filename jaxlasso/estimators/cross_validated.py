@@ -51,8 +51,7 @@ class _FoldJudge(Judge):
         return losses, statuses.max(axis=-1)
 
     def worthwhile_gain(self, score: float) -> float:
-        rounding = np.finfo(self.inputs.dtype).eps * self.inputs.target_variance
-        return _WORTHWHILE_SHARE * score + 64 * rounding
+        return _WORTHWHILE_SHARE * score + self.inputs.error_floor
 
 
 class CrossValidatedEstimator(SearchEstimator):

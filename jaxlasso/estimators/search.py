@@ -64,6 +64,19 @@ class Curve:
     def mean(self) -> Array:
         return mean_and_error(self.scores)[0]
 
+    def on_plateau(self, judge: Judge) -> bool:
+        """Whether the grid ends level with its best, while most features have yet to enter.
+
+        That happens when one column's units dwarf the others', which enter far below it.
+        """
+        mean, error = mean_and_error(self.scores)
+        level = mean[-1] <= mean.min() + error[mean.argmin()]
+        room = min(judge.inputs.n_features, judge.inputs.weight)
+        return level and 0 < np.count_nonzero(self.path.coef[-1]) < room / 2
+
+    def open_below(self, judge: Judge) -> bool:
+        return self.mean.argmin() == len(self.scores) - 1 or self.on_plateau(judge)
+
     def followed_by(self, other: "Curve") -> "Curve":
         parts = ((curve.path, curve.scores, curve.status) for curve in (self, other))
         path, scores, status = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
@@ -121,7 +134,7 @@ class SearchEstimator(LinearEstimator):
             curves = self._extended(engine, judge, curves)
         self._check_status(inputs, np.concatenate([curve.status for curve in curves]))
 
-        best = min(curves, key=lambda curve: curve.mean.min())
+        best = _best(curves)
         solution = row_of(best.path, self._choose(best))
         entered = np.flatnonzero(best.path.coef.any(axis=0))
         return {
@@ -149,26 +162,28 @@ class SearchEstimator(LinearEstimator):
         return Curve(options, path, scores, np.maximum(status, path.status), null)
 
     def _extended(self, engine: Engine, judge: Judge, curves: list[Curve]) -> list[Curve]:
-        """Lengthen every candidate's grid alike, while the best alpha is at one of its ends."""
+        """Lengthen every candidate's grid alike, and keep as much as brought a better score."""
         steps = np.arange(1, 1 + max(1, self.alphas // _EXTENSION_SHARE), dtype=judge.inputs.dtype)
+        kept = curves
         for _ in range(_MAX_EXTENSIONS if self.alphas > 1 else 0):
-            means = min((curve.mean for curve in curves), key=np.min)
-            at_top, at_bottom = means[0] == means.min(), means.argmin() == len(means) - 1
-            if not (at_top or at_bottom):
+            best = _best(curves)
+            downwards = best.open_below(judge)
+            if not downwards and (best.mean.argmin() > 0 or curves is not kept):
                 break
-            extensions = []
+            longer = []
             for curve in curves:
                 alphas = curve.path.alpha
-                ratio = alphas[1] / alphas[0]
-                grid = alphas[0] / ratio ** steps[::-1] if at_top else alphas[-1] * ratio**steps
-                extensions.append(self._curve(engine, judge, curve.options, grid))
-            gain = means.min() - min(extension.mean.min() for extension in extensions)
-            if not gain > judge.worthwhile_gain(means.min()):
+                ratios = (alphas[1] / alphas[0]) ** steps
+                grid = alphas[-1] * ratios if downwards else alphas[0] / ratios[::-1]
+                more = self._curve(engine, judge, curve.options, grid)
+                longer.append(curve.followed_by(more) if downwards else more.followed_by(curve))
+            curves, score = longer, _best(kept).mean.min()
+            if _best(curves).mean.min() < score - judge.worthwhile_gain(score):
+                kept = curves
+            elif not _best(curves).on_plateau(judge):
                 break
-            pairs = (
-                zip(extensions, curves, strict=True)
-                if at_top
-                else zip(curves, extensions, strict=True)
-            )
-            curves = [upper.followed_by(lower) for upper, lower in pairs]
-        return curves
+        return kept
+
+
+def _best(curves: list[Curve]) -> Curve:
+    return min(curves, key=lambda curve: curve.mean.min())

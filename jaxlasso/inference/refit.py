@@ -92,8 +92,10 @@ def _student(function: Callable[..., Any], df: Array, x: Array) -> Array:
 def _least_squares(data: Data, features: Array) -> tuple[Array, Array, Array, Array]:
     """Scaled coefficients per slot, their mean squared error, the inverse Gram matrix, its rank."""
     design, xp = data.design, namespace(features)
-    values, vectors = xp.linalg.eigh(design.gram(features))
-    values = xp.where(values > 4 * epsilon(values.dtype) * values.sum(), values, 0)
+    dtype = design.scaling.norm.dtype
+    gram = design.gram(features) if len(features) else xp.zeros((0, 0), dtype)
+    values, vectors = xp.linalg.eigh(gram)
+    values = xp.where(values > 4 * epsilon(dtype) * values.sum(), values, 0)
     inverse = (vectors * divide(1, values)) @ vectors.T
     coef, correlation = 0 * values, data.response.correlation
     for _ in range(1 + _CORRECTIONS):
@@ -111,7 +113,7 @@ def refit_selected(inputs: Inputs, selected: Array, options: Refit) -> Inference
     selected = selected & (scaling.norm > 0)
     capacity = min(options.max_selected or len(selected), data.design.max_rank)
     if on_host(selected):
-        capacity = max(1, min(capacity, selected.sum()))
+        capacity = min(capacity, selected.sum())
     require_room_for_gram(capacity, inputs.dtype.itemsize)
     features = largest(selected.astype(inputs.dtype), capacity, capacity)
     features = xp.where(selected[features], features, len(selected))

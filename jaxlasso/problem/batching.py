@@ -33,6 +33,17 @@ def _all_batched(outputs: Any) -> tuple[Any, Any]:
     return outputs, jax.tree.map(lambda _: True, outputs)
 
 
+@custom_vmap
+def anywhere_in_batch(flag: Array) -> Array:
+    """`flag`, or under `vmap` whether any element's is set, so that a `cond` on it stays a branch."""
+    return flag
+
+
+@anywhere_in_batch.def_vmap
+def _anywhere_rule(size: int, in_batched: list, flags: Array) -> tuple[Array, bool]:
+    return anywhere_in_batch(flags.any()), False
+
+
 def batched_together(function: Callable[..., Any], when: Callable[..., bool]) -> Callable[..., Any]:
     """`function`, under plain `vmap` if `when` holds of the flags that mark batched arguments."""
     batchable = custom_vmap(exact_numerics(function))

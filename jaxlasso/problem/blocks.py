@@ -1,6 +1,7 @@
 """Sums over the rows of a large matrix, one block at a time."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,8 @@ from jaxlasso.problem.batching import batched_together
 # Entries in a block. Smaller stays in the cache; larger spreads the cost of each step.
 _CPU_BLOCK = 2**16
 _GPU_BLOCK = 2**26
+# With several devices each block costs an exchange, and may have to fit on one of them.
+_BLOCKS_PER_DEVICE = 2
 # A Fortran-ordered block needs this many rows to use the cache lines that it reads.
 _FORTRAN_ROWS = 64
 
@@ -45,14 +48,22 @@ def _add(total: Any, part: Any) -> Any:
 def _loop_over_blocks(term: Callable[..., Any], min_rows: int, rows: tuple, shared: tuple) -> Any:
     n_rows, width = rows[0].shape
     size = max(min_rows, (_CPU_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK) // width)
-    # With several devices the rows may be sharded, and slicing them would gather the matrix.
-    if size >= n_rows or jax.device_count() > 1:
+    # The rows may be sharded. A block takes the same few from each share, so that none has to move.
+    n_shares = math.gcd(n_rows, jax.device_count())
+    share = n_rows // n_shares
+    if jax.device_count() > 1:
+        size = -(-share // (_BLOCKS_PER_DEVICE * jax.device_count()))
+    if size >= share:
         return term(*rows, *shared)
 
     def block(start: Array, length: int) -> Any:
-        return term(*(lax.dynamic_slice_in_dim(x, start, length) for x in rows), *shared)
+        def cut(x: Array) -> Array:
+            shares = x.reshape(n_shares, share, *x.shape[1:])
+            return lax.dynamic_slice_in_dim(shares, start, length, 1).reshape(-1, *x.shape[1:])
 
-    n_blocks, left_over = divmod(n_rows, size)
+        return term(*map(cut, rows), *shared)
+
+    n_blocks, left_over = divmod(share, size)
     if left_over:
         total = block(n_blocks * size, left_over)
     else:

@@ -3,6 +3,7 @@
 from typing import Self
 
 from jaxlasso.problem.arrays import Array, cond, divide, namespace, on_host, pytree, take
+from jaxlasso.problem.batching import anywhere_in_batch
 from jaxlasso.problem.blocks import PRODUCT_ROWS, sum_over_rows
 from jaxlasso.problem.design import Design, Response, Scaling, variance_from
 from jaxlasso.problem.memory import require_room
@@ -113,8 +114,9 @@ def dense_moments(X: Array, y: Array, sample_weight: Array | None) -> Moments:
 
 def centred_products(X: Array, vectors: Array, mean: Array, variance: Array) -> Array:
     """`vectors @ (X - mean)`, in one plain product unless that would lose digits."""
+    far_off = ((mean * mean > _HARMLESS_OFFSET**2 * variance) & (variance > 0)).any()
     return cond(
-        ((mean * mean > _HARMLESS_OFFSET**2 * variance) & (variance > 0)).any(),
+        far_off if on_host(far_off) else anywhere_in_batch(far_off),
         lambda: sum_over_rows(_shifted_products, (X, vectors.T), (mean,)),
         lambda: vectors @ X - vectors.sum(-1, keepdims=True) * mean,
     )

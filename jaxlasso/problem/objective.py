@@ -7,8 +7,9 @@ from jaxlasso.problem.arrays import Array, epsilon, huge, namespace, pytree, sta
 from jaxlasso.problem.data import Data
 from jaxlasso.problem.design import Design, Response
 
-# Units in the last place that a computed correlation may be off by.
-_ROUNDING_ULPS = 4
+# Units in the last place that a computed correlation may be off by, for 4- and 8-byte numbers.
+# Too few stall a solve and too many blunt it, which only float32 has to fear.
+_ROUNDING_ULPS = {4: 4, 8: 32}
 
 
 @pytree
@@ -59,8 +60,14 @@ class Problem:
         """The same problem at another alpha, or at each of a vector of them."""
         return dataclasses.replace(self, alpha=alpha)
 
-    def with_design(self, design: Design) -> Self:
-        return dataclasses.replace(self, design=design)
+    def for_products(self) -> Self:
+        """The same problem in a form that suits a long run of products."""
+        return dataclasses.replace(self, design=self.design.for_products())
+
+    def summarised(self) -> Self:
+        """The same problem with the whole Gram matrix at hand, if the data is tall."""
+        design, response = self.design.summarised(self.response)
+        return dataclasses.replace(self, design=design, response=response)
 
     def pull(self, correlation: Array) -> Array:
         """How hard each correlation pulls its feature away from 0, in an allowed direction."""
@@ -69,7 +76,7 @@ class Problem:
     def rounding(self, coef: Array) -> Array:
         """The error that the floating-point type leaves in a correlation at `coef`."""
         size = self.response.mean_square**0.5 + (coef * coef).sum(-1) ** 0.5
-        return _ROUNDING_ULPS * epsilon(coef.dtype) * size
+        return _ROUNDING_ULPS[coef.dtype.itemsize] * epsilon(coef.dtype) * size
 
     def objective(self, coef: Array, mean_square: Array) -> Array:
         penalty = self.thresholds * abs(coef) + self.ridges / 2 * coef * coef

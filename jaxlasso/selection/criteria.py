@@ -7,15 +7,12 @@ import jax.scipy.special
 import scipy.special
 from jax.typing import ArrayLike
 
-from jaxlasso.problem.arrays import Array, epsilon, namespace, on_host, pytree, static
+from jaxlasso.problem.arrays import Array, namespace, on_host, pytree, static
 from jaxlasso.solves.inputs import Inputs, compiled
 from jaxlasso.solves.options import require_one_of
 from jaxlasso.solves.solution import Solution
 
 Criterion = Literal["auto", "aic", "bic", "mbic", "ebic"]
-
-# Errors below this many units in the last place of the empty model's are rounding, and all equal.
-_PERFECT_FIT_ULPS = 64
 
 
 @pytree
@@ -29,7 +26,7 @@ def score_path(inputs: Inputs, coef: Array, intercept: Array, scoring: Scoring) 
     special = scipy.special if on_host(coef) else jax.scipy.special
     n, p = xp.asarray(inputs.weight, dtype), inputs.n_features
     k = (coef != 0).sum(-1).astype(dtype)
-    floor = _PERFECT_FIT_ULPS * epsilon(dtype) * inputs.target_variance + xp.finfo(dtype).tiny
+    floor = inputs.error_floor + xp.finfo(dtype).tiny
     fit = n * xp.log(xp.maximum(inputs.mean_squared_error(coef, intercept), floor))
 
     bic = k * xp.log(n)

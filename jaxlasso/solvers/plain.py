@@ -50,7 +50,7 @@ def solve_plain(problem: Problem, init: Array | None, control: Control) -> Fit:
     design = problem.design.for_products()
     if isinstance(design, HostSparseDesign):
         design = design.for_device()
-    problem = problem.with_design(design)
+    problem = dataclasses.replace(problem, design=design)
     if on_host(init):
         problem = jax.device_put(problem)
     burst = max(1, _BURST_WORK // (problem.response.target.size * len(init)))

@@ -27,6 +27,12 @@ _MAX_CORRECTIONS = 6
 _STALLED_ROUNDING = 16
 
 
+def for_factoring(problem: Problem) -> Problem:
+    """The problem with its Gram matrix if it is tall, and with centred columns if it is wide."""
+    problem = problem.summarised()
+    return problem if isinstance(problem.design, RefinedDesign) else problem.for_products()
+
+
 @pytree
 class RidgeFactor:
     """An approximate inverse of `Z'Z + diag(ridges)` on the features that are not excluded."""

@@ -50,7 +50,7 @@ def solve_tuned(problem: Problem, init: Array | None, control: Control) -> Fit:
     def climb(problem: Problem, search: Search, held: WorkingSet | None, rungs: list[int]) -> Fit:
         if not rungs:
             if not on_host(coef):
-                problem = problem.with_design(problem.design.for_products())
+                problem = problem.for_products()
             return while_loop(
                 unfinished,
                 lambda progress: run_matrix_free_round(problem, schedule, control, progress),
@@ -59,7 +59,7 @@ def solve_tuned(problem: Problem, init: Array | None, control: Control) -> Fit:
 
         capacity = rungs[0]
         if 2 * capacity >= n_features:
-            problem = _summarised(problem)
+            problem = problem.summarised()
         if held is None:
             held = WorkingSet.empty(problem, capacity, schedule.alphas[0])
         else:
@@ -80,13 +80,8 @@ def solve_tuned(problem: Problem, init: Array | None, control: Control) -> Fit:
 
     rungs = capacities(problem.design, exact_top=not on_host(coef))
     if len(problem.alpha) > 1 and n_features <= SHARED_GRAM:
-        problem = _summarised(problem)
+        problem = problem.summarised()
     return climb(problem, Search.starting(progress, schedule), None, rungs)
-
-
-def _summarised(problem: Problem) -> Problem:
-    design, response = problem.design.summarised(problem.response)
-    return dataclasses.replace(problem, design=design, response=response)
 
 
 def _starting_point(problem: Problem, init: Array | None) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from jaxlasso.problem.batching import any_batched, batched_as_rows, batched_toge
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.control import Control, Fit
 from jaxlasso.solvers.plain import solve_plain
-from jaxlasso.solvers.ridge import RidgeFactor, solve_direct
+from jaxlasso.solvers.ridge import RidgeFactor, for_factoring, solve_direct
 from jaxlasso.solvers.tuned import solve_tuned
 from jaxlasso.solves.derivatives import differentiable, solve_on_all, solve_on_support
 
@@ -18,7 +18,7 @@ def _run(alphas: Array, problem: Problem, init: Array | None, control: Control) 
 
 
 def _run_ridge(problem: Problem, control: Control) -> Fit:
-    problem = problem.with_design(problem.design.for_products())
+    problem = for_factoring(problem)
     factor = RidgeFactor.of(problem.design, problem.ridges[0], problem.excluded)
     return solve_direct(problem, factor, control)
 

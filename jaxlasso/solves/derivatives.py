@@ -37,7 +37,7 @@ from jaxlasso.problem.linear import (
 )
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.control import Fit
-from jaxlasso.solvers.ridge import RidgeFactor
+from jaxlasso.solvers.ridge import RidgeFactor, for_factoring
 from jaxlasso.solvers.tuned import capacities
 
 # Units in the last place, relative to the right-hand side, to which tangents are solved.
@@ -93,7 +93,7 @@ def solve_on_support(rhs: Array, problem: Problem, support: Array) -> Array:
 
 def solve_on_all(rhs: Array, problem: Problem, support: Array) -> Array:
     """For a ridge problem, whose support is every feature that is not excluded."""
-    problem = problem.with_design(problem.design.for_products())
+    problem = for_factoring(problem)
     factor = RidgeFactor.of(problem.design, problem.ridges, problem.excluded)
     return lax.map(lambda rhs: factor.solve(problem, rhs, _threshold(rhs)), rhs)
 

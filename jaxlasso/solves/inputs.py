@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from jaxlasso.problem.arrays import Array, exact_numerics, pytree
+from jaxlasso.problem.arrays import Array, epsilon, exact_numerics, pytree
 from jaxlasso.problem.data import Data, Matrix, count_features, mean_squared_error, prepare
 from jaxlasso.problem.moments import Moments, centre
 from jaxlasso.problem.sparse_matrix import SparseMatrix
@@ -17,6 +17,9 @@ from jaxlasso.solves.options import OLS_NEEDS_ROWS, Model, as_numbers, as_option
 
 T = TypeVar("T")
 P = ParamSpec("P")
+
+# Units in the last place that a computed error may be off by.
+_ERROR_ULPS = 64
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -116,12 +119,15 @@ class Inputs:
         return mean_squared_error(self.X, self.y, self.sample_weight, coef, intercept)
 
     @property
-    def target_variance(self) -> Array:
+    def error_floor(self) -> Array:
+        """The mean squared error below which differences are only rounding."""
         if isinstance(self.X, Moments):
-            return self.X.yy
+            return _ERROR_ULPS * epsilon(self.dtype) * self.X.yy
+        # An error taken from float64 moments has the type's precision; from residuals, its square.
+        share = max(_ERROR_ULPS * epsilon(np.dtype(float)), (_ERROR_ULPS * epsilon(self.dtype)) ** 2)
         weights = self.y * 0 + (1 if self.sample_weight is None else self.sample_weight)
         weights = weights / weights.sum()
-        return centre(self.y, weights)[1] ** 2 @ weights
+        return share * (centre(self.y, weights)[1] ** 2 @ weights)
 
     @property
     def weight(self) -> Array:

@@ -1,0 +1,26 @@
+import os
+
+import jax
+import matplotlib
+import numpy as np
+import pytest
+
+# scikit-learn skips one of its estimator checks without this.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
+matplotlib.use("agg")
+
+
+@pytest.fixture(autouse=True)
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(params=[np.float64, np.float32], ids=["float64", "float32"])
+def dtype(request):
+    return request.param
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("JAX sees no GPU")

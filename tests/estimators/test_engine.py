@@ -1,0 +1,110 @@
+import gc
+import pickle
+import signal
+import sys
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse
+
+import jaxlasso as jl
+from tests import oracles
+from tests.compilations import count_compilations
+from tests.datasets import H_Y, H, simulated
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda"])
+def test_a_missing_gpu_is_an_error(device):
+    if jax.default_backend() == "gpu":
+        pytest.skip("there is a GPU")
+    with pytest.raises(ValueError, match="needs a GPU"):
+        jl.Lasso(device=device).fit(H, H_Y)
+
+
+def test_the_cpu_by_name_and_as_a_device():
+    for device in ("cpu", jax.devices("cpu")[0]):
+        model = jl.Lasso(device=device, gpu_memory_cleanup=True).fit(jax.numpy.asarray(H), H_Y)
+        assert model.coef_.tolist() == [2, -1, 0]
+
+
+def test_the_progress_bar_counts_every_solve(capsys):
+    jl.LassoCV(alphas=[1, 0.1, 0.01], cv=4, verbose=True).fit(*simulated(40, 5))
+    assert "15/15" in capsys.readouterr().err
+    jl.LassoCV().fit(*simulated(40, 5))
+    assert capsys.readouterr() == ("", "")
+
+
+def test_ctrl_c_stops_a_fit_and_keeps_the_last_one():
+    model, rounds = jl.LassoCV().fit(*simulated(40, 5)), []
+    before = model.coef_
+
+    def interrupt_third_round(frame, event, argument):
+        if event == "call" and frame.f_code.co_name == "run_round":
+            rounds.append(frame)
+            if len(rounds) == 3:
+                signal.raise_signal(signal.SIGINT)
+
+    sys.setprofile(interrupt_third_round)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*simulated(50, 500))
+    sys.setprofile(None)
+    assert len(rounds) == 3
+    assert model.coef_ is before
+    assert model.n_features_in_ == 5
+
+
+def test_torch_tensors_are_data():
+    torch = pytest.importorskip("torch")
+    X = torch.tensor(H, requires_grad=True)
+    assert jl.Lasso().fit(X, torch.tensor(H_Y)).predict(X).tolist() == [11, 13, 7, 9]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("shape", "form"),
+    [((400, 30), np.asarray), ((40, 150), np.asarray), ((40, 60), scipy.sparse.csr_array)],
+)
+def test_a_fit_on_the_gpu(shape, form, dtype):
+    X, y = simulated(*shape, dtype=dtype)
+    with jax.enable_x64(False):
+        model = jl.AdaptiveLasso(0.01, device="cuda", compute_inference=True).fit(form(X), y)
+    assert model.coef_.dtype == dtype
+    oracles.assert_coef_close(X, model.coef_, oracles.exact_adaptive_lasso(X, y, 0.01)[0], 2e-4)
+    assert b"jax." not in pickle.dumps(model, protocol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("estimator", [jl.LassoCV, jl.LassoIC])
+def test_tuning_an_array_that_is_on_the_gpu(estimator):
+    X, y = simulated(400, 30)
+    model, on_host = estimator().fit(jax.numpy.asarray(X), y), estimator(device="cpu").fit(X, y)
+    assert model.alpha_ == pytest.approx(on_host.alpha_)
+    np.testing.assert_allclose(model.predict(jax.numpy.asarray(X)), on_host.predict(X), rtol=1e-8)
+
+
+@pytest.mark.gpu
+def test_cleanup_drops_buffers_and_programs():
+    X, y = simulated(400, 30)
+    model = jl.Lasso(0.1, device="gpu", gpu_memory_cleanup=True)
+    gc.collect()
+    before = len(jax.live_arrays())
+    model.fit(X, y)
+    assert len(jax.live_arrays()) == before
+    with count_compilations() as compiled:
+        model.fit(X, y)
+    assert compiled
+
+
+@pytest.mark.gpu
+def test_a_large_float32_batch_shows_no_tf32_error():
+    X, y = simulated(1024, 48, rho=0.9, dtype=np.float32)
+    targets = (y + np.random.default_rng(0).normal(size=(512, 1024))).astype(np.float32)
+    batch = jax.vmap(lambda y: jl.solve_adaptive_lasso(X, y, 0.01))(targets)
+    assert batch.converged.all()
+    for i in (0, 255, 511):
+        oracles.assert_coef_close(
+            X, batch.coef[i], oracles.exact_adaptive_lasso(X, targets[i], 0.01)[0]
+        )
+    expected = np.asarray(batch.coef, float) @ X.T + np.asarray(batch.intercept)[:, None]
+    np.testing.assert_allclose(batch.predict(X), expected, atol=2e-5)

@@ -1,0 +1,110 @@
+"""The building blocks, and the textbook solvers that repeat them."""
+
+import jax
+import numpy as np
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+
+import jaxlasso as jl
+from tests import oracles
+from tests.datasets import H_Y, H, fitted, random_options, simulated
+
+STEPS = {"cd": jl.cd_step, "fista": jl.fista_step}
+
+
+def test_soft_threshold_and_adaptive_weights():
+    z = np.array([-3, -1, 0, 0.5, 2])
+    assert jl.soft_threshold(z, 1).tolist() == [-2, 0, 0, 0, 1]
+    assert jl.soft_threshold(z, np.array([np.inf, 0, 1, 0.25, 3])).tolist() == [0, -1, 0, 0.25, 0]
+    np.testing.assert_allclose(jl.adaptive_weights(z, 2, 0.5), (abs(z) + 0.5) ** -2)
+    assert jl.adaptive_weights([0, 2], eps=0).tolist() == [np.inf, 0.5]
+
+
+@pytest.mark.parametrize("shape", [(30, 8), (8, 30)])
+def test_cd_step_is_the_textbook_sweep(shape):
+    X, y = simulated(*shape)
+    coef = np.linspace(-1, 1, shape[1])
+    problem = jl.make_problem(X, y, 0.1)
+    state = jl.cd_step(problem, jl.init_state(problem, coef))
+
+    X = X - X.mean(0)
+    residual = y - y.mean() - X @ coef
+    for j, column in enumerate(X.T):
+        z = column @ residual + column @ column * coef[j]
+        new = np.sign(z) * max(abs(z) - len(y) * 0.1, 0) / (column @ column)
+        residual, coef[j] = residual - (new - coef[j]) * column, new
+    np.testing.assert_allclose(state.coef, coef, atol=1e-12)
+
+
+@pytest.mark.parametrize("free", [[], [1, 4]])
+def test_duality_gap_is_the_textbook_one(free):
+    X, y = simulated(30, 8)
+    coef, weights = np.linspace(-1, 1, 8), np.where(np.isin(np.arange(8), free), 0, 1)
+    problem = jl.make_problem(X, y, 0.1, penalty_weights=weights)
+    gap = jl.duality_gap(problem, jl.init_state(problem, coef))
+    assert gap == pytest.approx(oracles.relative_gap(X, y, coef, 0.1, free), rel=1e-9)
+
+
+def test_the_gap_of_a_constant_target_is_zero_and_of_bad_input_nan():
+    problem = jl.make_problem(H, np.ones(4), 1)
+    assert jl.duality_gap(problem, jl.init_state(problem)) == 0
+    problem = jl.make_problem(H, H_Y, -1)
+    state = jl.fista_step(problem, jl.init_state(problem))
+    assert np.isnan(jl.duality_gap(problem, state))
+    assert np.isnan(state.coef).all()
+
+
+@pytest.mark.parametrize("solver", STEPS)
+def test_a_solver_is_its_step_in_a_loop(solver):
+    X, y = simulated(30, 8)
+    problem = jl.make_problem(X, y, 0.1)
+    state, steps = jax.lax.while_loop(
+        lambda carry: jl.duality_gap(problem, carry[0]) > 1e-4,
+        lambda carry: (STEPS[solver](problem, carry[0]), carry[1] + 1),
+        (jl.init_state(problem), 0),
+    )
+    solution = jl.solve_lasso(X, y, 0.1, solver=solver)
+    assert solution.n_iter == steps > 3
+    np.testing.assert_allclose(solution.coef, state.coef, atol=1e-12)
+
+
+@pytest.mark.parametrize("solver", ["auto", *STEPS])
+@pytest.mark.parametrize(("shape", "flag"), [((50, 12), False), ((20, 40), True)])
+def test_random_problems(shape, flag, solver, dtype):
+    tol, accuracy = (1e-13, 1e-4) if dtype == np.float64 else (1e-6, 3e-2)
+    for seed in range(8):
+        X, y = simulated(*shape, seed, dtype=dtype)
+        options = random_options(np.random.default_rng(seed), *shape)
+        options |= {"positive": flag, "standardize": flag, "fit_intercept": not flag}
+        solution = jl.solve_lasso(X, y, 0.1, solver=solver, tol=tol, max_iter=10**5, **options)
+        assert solution.converged
+        expected, _ = oracles.exact_lasso(X, y, 0.1, **options)
+        oracles.assert_coef_close(X, solution.coef, expected, accuracy)
+
+
+@pytest.mark.parametrize("solver", STEPS)
+@pytest.mark.parametrize(("alpha", "l1_ratio"), [(0, 1), (0.1, 0)])
+def test_least_squares_and_ridge_converge(solver, alpha, l1_ratio):
+    X, y = simulated(30, 8)
+    model = fitted(jl.ElasticNet, X, y, alpha, l1_ratio=l1_ratio, solver=solver, tol=1e-12)
+    oracles.assert_coef_close(
+        X, model.coef_, oracles.exact_lasso(X, y, alpha, l1_ratio=l1_ratio)[0]
+    )
+
+
+@pytest.mark.parametrize("solver", STEPS)
+def test_stopping_on_the_change_in_coefficients(solver):
+    X, y = simulated(30, 8)
+    problem = jl.make_problem(X, y, 0.1)
+    states = [jl.init_state(problem)]
+    while len(states) < 2 or abs(states[-1].coef - states[-2].coef).max() >= 1e-2:
+        states.append(STEPS[solver](problem, states[-1]))
+    model = jl.Lasso(0.1, solver=solver, stopping="coef_change", tol=1e-2).fit(X, y)
+    assert model.n_iter_ == len(states) - 1
+    expected = oracles.relative_gap(X, y, model.coef_, 0.1) * y.var() / 2
+    assert model.dual_gap_ == pytest.approx(expected, rel=1e-6)
+
+
+def test_running_out_of_sweeps_warns():
+    with pytest.warns(ConvergenceWarning, match='max_iter=2 ran out.*solver="auto"'):
+        assert jl.Lasso(0.01, solver="cd", max_iter=2).fit(*simulated(30, 8)).n_iter_ == 2

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+
+import jaxlasso as jl
+from tests import oracles
+from tests.datasets import real, simulated
+
+
+@pytest.mark.parametrize("shape", [(50, 12), (20, 40)])
+def test_it_is_scikit_learns_ridge(shape, dtype):
+    X, y = simulated(*shape, dtype=dtype)
+    weights = np.linspace(0, 2, len(y))
+    for alpha in (1e-3, 1, 1e4):
+        expected = Ridge(weights.sum() * alpha).fit(X.astype(float), y.astype(float), weights)
+        solution = jl.solve_ridge(X, y, alpha, sample_weight=weights)
+        assert solution.converged
+        oracles.assert_coef_close(
+            X, solution.coef, expected.coef_, 1e-9 if dtype == np.float64 else 1e-4
+        )
+        assert solution.intercept == pytest.approx(expected.intercept_, rel=1e-3)
+    assert jl.solve_ridge(X, y, -1, sample_weight=weights).status == jl.Status.INVALID
+
+
+def test_by_coordinate_descent():
+    X, y = simulated(30, 8)
+    solution = jl.solve_ridge(X, y, 0.1, solver="cd", tol=1e-14)
+    assert solution.n_iter > 5
+    oracles.assert_coef_close(X, solution.coef, Ridge(3).fit(X, y).coef_, 1e-6)
+    model = jl.AdaptiveLasso(0.1, solver="cd").fit(X, y)
+    oracles.assert_coef_close(X, model.pilot_coef_, oracles.ridge_pilot(X, y), 1e-3)
+
+
+@pytest.mark.parametrize("name", ["gasoline", "eyedata"])
+def test_the_pilot_on_collinear_data_with_free_and_excluded_features(name, dtype):
+    X, y = (array.astype(dtype) for array in real(name))
+    weights = np.r_[0, 0, np.inf, np.full(X.shape[1] - 3, 7)]
+    model = jl.AdaptiveLasso(0.01, penalty_weights=weights, positive=True, l1_ratio=0.9).fit(X, y)
+    expected = oracles.ridge_pilot(X, y, penalty_weights=weights)
+    oracles.assert_coef_close(X, model.pilot_coef_, expected, 1e-8 if dtype == np.float64 else 1e-3)
+    np.testing.assert_allclose(model.weights_, 1 / (abs(model.pilot_coef_) + 1e-8), rtol=1e-6)

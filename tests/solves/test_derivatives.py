@@ -1,0 +1,129 @@
+"""Implicit derivatives, against hand calculations and finite differences of another solver."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxlasso as jl
+from tests import oracles
+from tests.datasets import H_Y, H, simulated
+
+
+def test_coefficients_against_alpha_on_h():
+    slope = jax.jit(jax.jacfwd(lambda a, v: jl.solve_lasso(H, H_Y, a, penalty_weights=v).coef))
+    np.testing.assert_allclose(slope(1.0, np.ones(3)), (-1, 1, 0))
+    np.testing.assert_allclose(slope(1.0, np.array([1, 1, np.inf])), (-1, 1, 0))
+    np.testing.assert_array_equal(slope(4.0, np.ones(3)), (0, 0, 0))
+
+
+def _size(alpha):
+    return (jl.solve_lasso(H, H_Y, alpha).coef ** 2).sum()
+
+
+def _scanned(alphas):
+    return jax.lax.scan(lambda total, alpha: (total + _size(alpha), None), 0.0, alphas)[0]
+
+
+PAIR = np.array([1.0, 2.5])
+
+
+@pytest.mark.parametrize(
+    ("function", "alpha", "expected"),
+    [
+        (jax.grad(_size), 1.0, -6),
+        (lambda a: jax.jvp(_size, (a,), (1.0,))[1], 1.0, -6),
+        (jax.hessian(_size), 1.0, 4),
+        (jax.grad(jax.grad(jax.jit(_size))), 1.0, 4),
+        (jax.vmap(jax.grad(_size)), PAIR, (-6, -1)),
+        (jax.grad(lambda a: jax.vmap(_size)(a).sum()), PAIR, (-6, -1)),
+        (jax.vmap(jax.hessian(_size)), PAIR, (4, 2)),
+        (jax.hessian(lambda a: jax.vmap(_size)(a).sum()), PAIR, np.diag([4, 2])),
+        (jax.grad(_scanned), PAIR, (-6, -1)),
+        (
+            jax.jacrev(lambda a: (jl.lasso_path(H, H_Y, a).coef ** 2).sum(1)),
+            PAIR,
+            np.diag([-6, -1]),
+        ),
+    ],
+)
+def test_compositions(function, alpha, expected):
+    np.testing.assert_allclose(jax.jit(function)(alpha), expected, atol=1e-12)
+
+
+def _arguments(shape, adaptive):
+    (X, y), rng = simulated(*shape), np.random.default_rng(1)
+    arguments = {"X": X, "y": y, "alpha": np.float64(0.08), "l1_ratio": np.float64(0.8)}
+    arguments["sample_weight"] = rng.uniform(0.5, 2, shape[0])
+    arguments["penalty_weights"] = rng.uniform(0.5, 2, shape[1])
+    if adaptive:
+        arguments |= {"nu": np.float64(0.7), "pilot_alpha": np.float64(0.05)}
+    return arguments
+
+
+@pytest.mark.parametrize(
+    ("shape", "adaptive", "flags"),
+    [
+        ((30, 8), True, {"standardize": True}),
+        ((20, 40), True, {}),
+        ((20, 40), False, {"standardize": True, "fit_intercept": False, "positive": True}),
+    ],
+)
+def test_every_argument_against_finite_differences(shape, adaptive, flags):
+    solve = jl.solve_adaptive_lasso if adaptive else jl.solve_lasso
+    exact = oracles.exact_adaptive_lasso if adaptive else oracles.exact_lasso
+    arguments, rng = _arguments(shape, adaptive), np.random.default_rng(2)
+    mix = rng.normal(size=shape[1])
+
+    def loss(arguments):
+        solution = solve(**arguments, **flags)
+        return solution.coef @ mix.astype(solution.coef.dtype) + solution.intercept
+
+    def exact_loss(arguments):
+        coef, intercept = exact(**arguments, **flags)
+        return coef @ mix + intercept
+
+    gradient = jax.jit(jax.grad(loss))(arguments)
+    with jax.enable_x64(False):
+        rough = jax.jit(jax.grad(loss))(arguments)
+    for name, value in arguments.items():
+        direction = rng.normal(size=np.shape(value))
+        up, down = (exact_loss(arguments | {name: value + h * direction}) for h in (1e-6, -1e-6))
+        assert np.vdot(gradient[name], direction) == pytest.approx((up - down) / 2e-6, rel=1e-4)
+        np.testing.assert_allclose(
+            rough[name], gradient[name], atol=1e-2 * abs(gradient[name]).max()
+        )
+
+
+def test_second_derivatives_through_the_pilot():
+    X, y = simulated(30, 8)
+    direction = np.random.default_rng(0).normal(size=X.shape)
+
+    def loss(t, solve):
+        return (solve(X + t * direction, y, 0.05) ** 2).sum()
+
+    curvature = jax.jit(jax.hessian(lambda t: loss(t, lambda *a: jl.solve_adaptive_lasso(*a).coef)))
+    values = [loss(t, lambda *a: oracles.exact_adaptive_lasso(*a)[0]) for t in (-1e-4, 0, 1e-4)]
+    assert curvature(0.0) == pytest.approx(np.diff(values, 2)[0] / 1e-8, rel=1e-4)
+
+
+def test_a_support_beyond_the_last_gram_matrix():
+    X, y = simulated(40, 300)
+    slope = jax.jacfwd(lambda a: jl.solve_lasso(X, y, a, l1_ratio=0.02, tol=1e-9).coef)(0.1)
+    up, down = (oracles.exact_lasso(X, y, 0.1 + h, l1_ratio=0.02)[0] for h in (1e-6, -1e-6))
+    assert np.count_nonzero(up) > 192
+    oracles.assert_coef_close(X, slope, (up - down) / 2e-6)
+
+
+def test_awkward_columns_give_finite_derivatives_and_diagnostics_none():
+    X = np.column_stack([H, H[:, 0], np.full(4, 0.1)])
+
+    def outputs(X, weights, init):
+        solution = jl.solve_lasso(X, H_Y, 1.0, penalty_weights=weights, init=init, solver="fista")
+        return jnp.stack([solution.coef.sum(), solution.gap])
+
+    weights = np.array([1, 0, np.inf, 1, 1])
+    by_X, by_weights, by_init = jax.jit(jax.jacrev(outputs, (0, 1, 2)))(X, weights, np.ones(5))
+    assert np.isfinite(by_X).all()
+    assert by_weights[0, [0, 3]].sum() == pytest.approx(-1)
+    assert not (by_init.any() or by_X[1].any() or by_weights[1].any() or by_weights[0, 2])

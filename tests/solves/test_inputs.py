@@ -1,0 +1,85 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxlasso as jl
+from tests.datasets import H_Y, H
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"X": H[0]}, "rows and columns"),
+        ({"X": H[:0], "y": H_Y[:0]}, "at least one row"),
+        ({"X": H * 1j}, "real numbers"),
+        ({"X": H.astype(str)}, "real numbers"),
+        ({"y": H_Y[:3]}, "one entry per row"),
+        ({"y": H_Y[:, None]}, "use vmap"),
+        ({"y": None}, "only Moments"),
+        ({"alpha": [1, 2]}, "alpha must be one number"),
+        ({"sample_weight": [1, 2]}, r"sample_weight must have shape \(4,\)"),
+        ({"penalty_weights": [1, 2]}, r"penalty_weights must have shape \(3,\)"),
+        ({"init": [1, 2]}, "init must have shape"),
+        ({"pilot": [1, 2]}, "pilot must have shape"),
+        ({"pilot": "lars"}, "must be one of"),
+        ({"solver": "sgd"}, "solver must be one of"),
+        ({"stopping": "coef_change"}, "needs solver="),
+        ({"positive": "yes"}, "True or False"),
+    ],
+)
+def test_wrong_shapes_and_options_raise(change, message):
+    with pytest.raises(ValueError, match=message):
+        jl.solve_adaptive_lasso(**{"X": H, "y": H_Y, "alpha": 1} | change)
+
+
+@pytest.mark.parametrize("solver", ["auto", "cd"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"X": H * [1, np.nan, 1]},
+        {"X": H * [1, np.inf, 1]},
+        {"y": H_Y * [1, 1, 1, np.inf]},
+        {"alpha": -1},
+        {"alpha": np.nan},
+        {"l1_ratio": 1.5},
+        {"nu": -1},
+        {"pilot_alpha": -1},
+        {"tol": -1},
+        {"max_iter": 0},
+        {"init": [0, np.nan, 0]},
+        {"penalty_weights": [1, -1, 1]},
+        {"penalty_weights": [1, np.nan, 1]},
+        {"sample_weight": [1, -1, 1, 1]},
+        {"sample_weight": [0, 0, 0, 0]},
+    ],
+    ids=str,
+)
+def test_bad_values_are_invalid(change, solver):
+    arguments = {"X": H, "y": H_Y, "alpha": 1, "init": np.zeros(3), "solver": solver}
+    arguments |= {"penalty_weights": np.ones(3), "sample_weight": np.ones(4)}
+    solution = jl.solve_adaptive_lasso(**arguments | change)
+    assert solution.status == jl.Status.INVALID
+    assert np.isnan(solution.coef).all()
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "expected"),
+    [
+        (H.tolist(), H_Y.tolist(), np.float64),
+        (pd.DataFrame(H), pd.Series(H_Y), np.float64),
+        (H.astype(np.int8), H_Y.astype(np.float32), np.float32),
+        (H.astype(np.float32), H_Y, np.float64),
+        (H.astype(jnp.bfloat16), H_Y.astype(jnp.bfloat16), np.float32),
+    ],
+)
+def test_precision_follows_the_data(X, y, expected):
+    coef = jl.solve_lasso(X, y, 1).coef
+    assert coef.dtype == expected
+    np.testing.assert_allclose(coef, (2, -1, 0), rtol=1e-6)
+
+
+def test_float64_becomes_float32_with_x64_off():
+    with jax.enable_x64(False):
+        assert jl.solve_lasso(H, H_Y, 1).coef.dtype == np.float32
