@@ -128,9 +128,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         )
 
     def _control(self, inputs: Inputs) -> Control:
-        return control_from(
-            inputs.dtype, self.solver, self.tol, self.max_iter, self.stopping
-        )
+        return control_from(inputs.dtype, self.solver, self.tol, self.max_iter, self.stopping)
 
     def _attributes(self, solution: Solution, null_objective: Array) -> dict[str, Any]:
         attributes = {

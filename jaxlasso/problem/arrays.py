@@ -44,6 +44,18 @@ def pytree(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
+class cached_on_host(functools.cached_property[T]):
+    """A property that is computed once for NumPy data. A tracer must not outlive its trace."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        value = self.func(instance)
+        if on_host(value):
+            vars(instance)[self.attrname] = value
+        return value
+
+
 def exact_numerics(function: Callable[P, T], *, cpu_only: bool = False) -> Callable[P, T]:
     """Trace `function` without TF32, and unaffected by the caller's promotion rules."""
 
@@ -74,8 +86,7 @@ def huge(dtype: np.dtype) -> float:
 
 def divide(numerator: Array, denominator: Array, otherwise: Array = 0) -> Array:
     """`numerator / denominator` where the denominator is positive, with no NaN in the gradient."""
-    xp = namespace(denominator)
-    positive = denominator > 0
+    xp, positive = namespace(denominator), denominator > 0
     return xp.where(positive, numerator / xp.where(positive, denominator, 1), otherwise)
 
 

@@ -5,19 +5,19 @@ import dataclasses
 import jax
 import numpy as np
 
-from jaxlasso.problem.arrays import Array, namespace, on_host, put, pytree, spread_out, static, take
-from jaxlasso.problem.blocks import sum_over_rows
+from jaxlasso.problem.arrays import Array, cond, namespace, on_host, put, pytree, spread_out, static, take
+from jaxlasso.problem.blocks import PRODUCT_ROWS, sum_over_rows
 from jaxlasso.problem.design import Design, Response, RowDesign, Scaling, variance_from
 from jaxlasso.problem.moments import (
     GramDesign,
     Moments,
-    centred_products,
-    dense_moments,
+    centred_products, dense_moments, far_from_zero,
     gram_design,
+    is_uniform,
 )
 
 # A Gram matrix of this many columns is allowed even where it is larger than X.
-_MODEST_GRAM = 3200
+_MODEST_GRAM = 4096
 
 
 @pytree
@@ -177,21 +177,28 @@ def dense_design(
     X: Array, target: Array, weights: Array, fit_intercept: bool
 ) -> tuple[DenseDesign, Array]:
     """The design of `X`, and its columns' correlations with `target`."""
-    mean, variance = _column_moments(X, weights)
+    weighted_target, mean = target * weights, weights @ X
+    variance = sum_over_rows(_squares, (X, weights), (), PRODUCT_ROWS if on_host(X) else 16) - mean**2
+
+    def after_centring() -> tuple[Array, Array]:
+        drift, squares = sum_over_rows(_shifted_sums, (X, weights), (mean,))
+        return mean + drift, variance_from(drift, squares)
+
+    mean, variance = cond(far_from_zero(mean, variance), after_centring, lambda: (mean, variance))
     scaling = Scaling.of(mean, variance, fit_intercept)
-    products = centred_products(X, target * weights, scaling.offset, variance)
+    products = centred_products(X, weighted_target, scaling.offset, variance)
     return DenseDesign(scaling, weights, X, fit_intercept), products * scaling.inverse_norm
 
 
-def _column_moments(X: Array, weights: Array) -> tuple[Array, Array]:
-    """Weighted means and variances."""
-    shift = weights @ X
-    drift, mean_square = sum_over_rows(_shifted_sums, (X, weights), (shift,))
-    return shift + drift, variance_from(drift, mean_square)
+def _squares(X: Array, weights: Array) -> Array:
+    if not on_host(X):
+        return weights @ (X * X)
+    # NumPy needs no temporary this way, and is twice as fast without the weights.
+    if is_uniform(weights):
+        return np.einsum("ij,ij->j", X, X) * weights[0]
+    return np.einsum("i,ij,ij->j", weights, X, X)
 
 
 def _shifted_sums(X: Array, weights: Array, shift: Array) -> tuple[Array, Array]:
     shifted = X - shift
-    drift = weights @ shifted
-    shifted *= shifted
-    return drift, weights @ shifted
+    return weights @ shifted, _squares(shifted, weights)

@@ -12,6 +12,8 @@ from jaxlasso.problem.memory import require_room
 _GRAM_COPIES = 4
 # A mean of up to this many standard deviations can be subtracted after a product.
 _HARMLESS_OFFSET = 4
+# Rows that are enough to tell whether a mean is that small.
+_SAMPLE_ROWS = 64
 
 
 def require_room_for_gram(size: int, itemsize: int) -> None:
@@ -94,29 +96,45 @@ def dense_moments(X: Array, y: Array, sample_weight: Array | None) -> Moments:
     weight = given.sum()
     weights = divide(given, weight)
     y_mean, centred = centre(y, weights)
-    shift = weights @ X
-    term = _uniform_products if sample_weight is None else _weighted_products
-    drift, xx = sum_over_rows(term, (X, weights), (shift,), PRODUCT_ROWS)
-    mean, variance = shift + drift, variance_from(drift, xx.diagonal())
-    varies = variance != 0
-    xx -= drift[:, None] * drift
-    xx *= varies[:, None] & varies
+    mean, xx = _covariance(X, weights)
+    variance = xx.diagonal()
     return Moments(
         weight=weight,
         n_rows=(given > 0).sum().astype(X.dtype),
         x_mean=mean,
         y_mean=y_mean,
         xx=xx,
-        xy=centred_products(X, centred * weights, mean, variance) * varies,
+        xy=centred_products(X, centred * weights, mean, variance) * (variance != 0),
         yy=(centred * centred) @ weights,
     )
 
 
+def _covariance(X: Array, weights: Array) -> tuple[Array, Array]:
+    """The means and the covariance matrix, in which a constant column is exactly 0."""
+    shift = weights @ X
+    if on_host(X) and is_uniform(weights) and not far_from_zero(shift, X[:_SAMPLE_ROWS].var(0)):
+        return shift, weighted_gram(X, weights) - shift[:, None] * shift
+    drift, xx = sum_over_rows(_shifted_moments, (X, weights), (shift,), PRODUCT_ROWS)
+    varies = variance_from(drift, xx.diagonal()) != 0
+    xx -= drift[:, None] * drift
+    xx *= varies[:, None] & varies
+    return shift + drift, xx
+
+
+def is_uniform(weights: Array) -> bool:
+    return weights.min() == weights.max()
+
+
+def far_from_zero(mean: Array, variance: Array) -> Array:
+    """Whether subtracting some column's mean after a product, and not before, would lose digits."""
+    far = (mean * mean > _HARMLESS_OFFSET**2 * variance).any()
+    return far if on_host(far) else anywhere_in_batch(far)
+
+
 def centred_products(X: Array, vectors: Array, mean: Array, variance: Array) -> Array:
-    """`vectors @ (X - mean)`, in one plain product unless that would lose digits."""
-    far_off = ((mean * mean > _HARMLESS_OFFSET**2 * variance) & (variance > 0)).any()
+    """`vectors @ (X - mean)`, in one plain product where that is accurate."""
     return cond(
-        far_off if on_host(far_off) else anywhere_in_batch(far_off),
+        far_from_zero(mean * (variance > 0), variance),
         lambda: sum_over_rows(_shifted_products, (X, vectors.T), (mean,)),
         lambda: vectors @ X - vectors.sum(-1, keepdims=True) * mean,
     )
@@ -126,26 +144,21 @@ def _shifted_products(X: Array, vectors: Array, shift: Array) -> Array:
     return vectors.T @ (X - shift)
 
 
-def _uniform_products(X: Array, weights: Array, shift: Array) -> tuple[Array, Array]:
-    # With the same array on both sides, NumPy computes half of the symmetric product.
-    shifted = X - shift
-    gram = shifted.T @ shifted
-    gram *= weights[0]
-    return weights @ shifted, gram
-
-
-def _weighted_products(X: Array, weights: Array, shift: Array) -> tuple[Array, Array]:
+def _shifted_moments(X: Array, weights: Array, shift: Array) -> tuple[Array, Array]:
     shifted = X - shift
     return weights @ shifted, weighted_gram(shifted, weights)
 
 
 def weighted_gram(rows: Array, weights: Array) -> Array:
     """`rows.T @ diag(weights) @ rows`."""
-    if on_host(rows):
-        rows = rows * weights[:, None] ** 0.5
-        return rows.T @ rows
-    # The square root has no derivative at a weight of 0, and XLA makes no use of symmetry.
-    return rows.T @ (rows * weights[:, None])
+    if not on_host(rows):
+        # A square root has no derivative at a weight of 0, and XLA makes no use of symmetry.
+        return rows.T @ (rows * weights[:, None])
+    # With the same array on both sides, NumPy computes only half of the product.
+    if is_uniform(weights):
+        return rows.T @ rows * weights[0]
+    rows = rows * weights[:, None] ** 0.5
+    return rows.T @ rows
 
 
 @pytree

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Self
 
-from jaxlasso.problem.arrays import Array, epsilon, huge, namespace, pytree, static
+from jaxlasso.problem.arrays import Array, cached_on_host, epsilon, huge, namespace, pytree, static, take
 from jaxlasso.problem.data import Data
 from jaxlasso.problem.design import Design, Response
 
@@ -44,21 +44,28 @@ class Problem:
     valid: Array
     positive: bool = static()
 
-    @property
+    @cached_on_host
     def thresholds(self) -> Array:
         """The correlation that each feature must exceed to be non-zero."""
         xp, out_of_reach = namespace(self.l1), huge(self.l1.dtype)
         thresholds = xp.minimum(self.alpha[..., None] * self.l1, out_of_reach)
         return xp.where(self.excluded, out_of_reach, thresholds)
 
-    @property
+    @cached_on_host
     def ridges(self) -> Array:
         """The curvature that the penalty adds to each feature."""
         return self.alpha[..., None] * self.l2
 
     def at(self, alpha: Array) -> Self:
         """The same problem at another alpha, or at each of a vector of them."""
-        return dataclasses.replace(self, alpha=alpha)
+        return type(self)(
+            self.design, self.response, alpha, self.l1, self.l2, self.excluded, self.valid, self.positive
+        )
+
+    def on_slots(self, features: Array) -> Self:
+        """The penalty on a working set's slots. A vacant slot acts as a column of zeros."""
+        l1, l2 = take(self.l1, features), take(self.l2, features)
+        return dataclasses.replace(self, l1=l1, l2=l2, excluded=features == len(self.l1))
 
     def for_products(self) -> Self:
         """The same problem in a form that suits a long run of products."""

@@ -26,8 +26,10 @@ _DEPENDENT_ULPS = 8
 _PIVOTS_PER_SLOT = 16
 _MIN_PIVOTS = 256
 
-MAX_HOST_ALPHAS = 128
-"""The host pads every run of alphas to this length, so that fits and paths share a program."""
+
+def longest_run(capacity: int) -> int:
+    """The most alphas in one call. The host pads to this, so fits and paths share a program."""
+    return 128 if capacity <= 192 else 16
 
 
 @pytree
@@ -233,7 +235,7 @@ def solve_exactly(tableau: Tableau, task: Subproblem) -> tuple[Tableau, Answers]
     """Solve each alpha in turn, starting from `task.coef`, whose correlations are given."""
     if not on_host(task.coef):
         return _solve(tableau, task)
-    alphas = np.zeros(MAX_HOST_ALPHAS, task.alphas.dtype)
+    alphas = np.zeros(longest_run(len(task.coef)), task.alphas.dtype)
     alphas[: task.count] = task.alphas
     swept, answers = _compiled_for_host(tableau, dataclasses.replace(task, alphas=alphas))
     answers = jax.tree.map(lambda rows: np.asarray(rows)[: task.count], answers)

@@ -3,33 +3,31 @@
 import dataclasses
 from typing import Self
 
-from jaxlasso.problem.arrays import (
-    Array,
-    choose,
-    cond,
-    namespace,
-    on_host,
-    pytree,
-    spread_out,
-    take,
-)
-from jaxlasso.problem.certificate import feasible_scale, scaled_gap
+from jaxlasso.problem.arrays import Array, choose, cond, divide, namespace, on_host, pytree, take
 from jaxlasso.problem.objective import Problem
+from jaxlasso.solvers.checking import check
 from jaxlasso.solvers.control import Control, Schedule
-from jaxlasso.solvers.pivoting import MAX_HOST_ALPHAS, Answers, Subproblem, solve_exactly
-from jaxlasso.solvers.progress import Progress, Verdict
+from jaxlasso.solvers.pivoting import Subproblem, longest_run, solve_exactly
+from jaxlasso.solvers.progress import Progress
 from jaxlasso.solvers.working_set import WorkingSet
 
 # Alphas checked by one pass over X. Up to about this many cost little more than one.
 _ALPHAS_PER_PASS = 8
 # Features admitted in a round, at least. More save passes over X; fewer save Gram products.
-_MIN_QUOTA = 32
+_MIN_QUOTA = 64
 # The tableau's ridge term serves down to this share of its alpha. Below, iterating on it is slow.
 _RIDGE_REACH = 0.5
 # Solves on a working set aim this far inside `tol`.
 _INNER_PRECISION = 1e-3
 # A Newton correction above this share of the coefficients means that the tableau has drifted.
 _DRIFT = 1e-2
+
+# A small alpha on a set that lacks most of the support overfits, with pivots that are later undone.
+# So while this share of the admitted features enters the support, the thresholds are inflated: to
+# this share of the worst violation outside, and by at least this factor less each round.
+_FAST_GROWTH = 0.25
+_INFLATION_SHARE = 0.6
+_DEFLATION = 0.8
 
 
 @pytree
@@ -45,49 +43,46 @@ class Search:
     """How far each feature's pull was above its threshold, where a check last failed."""
     stride: Array
     """How many alphas the next round tries."""
+    max_inflation: Array
     drifted: Array
 
     @classmethod
     def starting(cls, progress: Progress, schedule: Schedule) -> Self:
-        xp, zeros = namespace(progress.coef), 0 * progress.correlation
-        one, no = xp.ones((), "int32"), xp.zeros((), bool)
-        return cls(progress, schedule.alphas[0], zeros, zeros - float("inf"), one, no)
+        xp, zeros = namespace(progress.coef), namespace(progress.coef).zeros_like(progress.coef)
+        return cls(
+            progress=progress,
+            alpha=schedule.alphas[0],
+            slope=zeros,
+            excess=zeros - float("inf"),
+            stride=xp.ones((), "int32"),
+            max_inflation=zeros[0] + 1,
+            drifted=xp.zeros((), bool),
+        )
 
 
 def run_round(
     problem: Problem, schedule: Schedule, control: Control, search: Search, held: WorkingSet
 ) -> tuple[Search, WorkingSet]:
     progress, xp = search.progress, namespace(problem.l1)
-    holds_all = held.capacity >= len(problem.l1)
-    first_alpha = schedule.alphas[progress.done]
-    has_ridge = (problem.l2 > 0).any()
-    stale = search.drifted | (has_ridge & (first_alpha < _RIDGE_REACH * held.swept_alpha))
-    held = cond(stale, lambda: WorkingSet.empty(problem, held.capacity, first_alpha), lambda: held)
-
-    width = min(len(schedule.alphas), MAX_HOST_ALPHAS if holds_all else _ALPHAS_PER_PASS)
-    stride = xp.where(
-        holds_all & (progress.done + progress.attempt.rounds == 0), width, search.stride
-    )
-    in_reach = (~has_ridge | (schedule.alphas >= _RIDGE_REACH * held.swept_alpha)).sum(
-        dtype="int32"
-    )
-    count = xp.minimum(
-        xp.minimum(stride, width), xp.minimum(in_reach, schedule.length) - progress.done
-    )
-    offsets = xp.arange(count if on_host(count) else width)
-    alphas = schedule.alphas[progress.done + xp.minimum(offsets, count - 1)]
-
+    held, alphas, count = _plan(problem, schedule, search, held)
+    batch = problem.at(alphas)
+    thresholds = batch.thresholds[-1]
     predicted = progress.correlation + search.slope * (alphas[-1] - search.alpha)
-    promise = xp.maximum(problem.pull(predicted) - problem.at(alphas[-1]).thresholds, search.excess)
-    quota = held.capacity if holds_all else _quota(promise, progress.coef)
+    promise = xp.maximum(problem.pull(predicted) - thresholds, search.excess)
+    n_in_use = xp.count_nonzero(progress.coef)
+    quota = xp.maximum(xp.minimum(xp.count_nonzero((promise > 0) & (progress.coef == 0)), n_in_use), _MIN_QUOTA)
     held = held.refreshed(problem, progress.coef, promise, quota)
 
-    inner = _restricted(problem, held.features).at(alphas)
-    start = take(progress.coef, held.features)
+    def inflated() -> Array:
+        pull = problem.pull(progress.correlation) * held.outside(len(thresholds))
+        return xp.clip(_INFLATION_SHARE * divide(pull, thresholds).max(), 1, search.max_inflation)
+
+    inflation = cond(search.max_inflation > 1, inflated, lambda: search.max_inflation)
+    inner, start = batch.on_slots(held.features), take(progress.coef, held.features)
     task = Subproblem(
         alphas=alphas,
         count=count,
-        l1=inner.l1,
+        l1=inflation * inner.l1,
         l2=inner.l2,
         swept_alpha=held.swept_alpha,
         coef=start,
@@ -98,83 +93,49 @@ def run_round(
     )
     tableau, answers = solve_exactly(held.tableau, task)
     held = dataclasses.replace(held, tableau=tableau)
-    verdict, correlation, excess = _check(problem.at(alphas), inner, held, answers, control)
-
-    last = count - 1
+    verdict, correlation, excess = check(batch, inner, held, answers, control)
     advanced = progress.after(verdict, count, problem, schedule, control)
-    n_finished = advanced.done - progress.done
+    if on_host(count) and advanced.done == schedule.length:
+        return dataclasses.replace(search, progress=advanced), held
+
+    last, n_finished = count - 1, advanced.done - progress.done
     # Should rounding ever wreck a tableau, the next round starts over from the last good point.
     sound = xp.isfinite(verdict.objective[last])
-    point = (verdict.coef[last], correlation[last])
-    coef, new_correlation = choose(sound, point, (progress.coef, progress.correlation))
+    reached = verdict.coef[last], correlation[last]
+    coef, new_correlation = choose(sound, reached, (progress.coef, progress.correlation))
     fall = search.alpha - alphas[last]
-    drifted = ~sound | (advanced.attempt.idle_rounds == 1)
-    search = Search(
+    growing = (xp.count_nonzero((coef != 0) & (progress.coef == 0)) > _FAST_GROWTH * quota) & (advanced.done == 0)
+    max_inflation = xp.where(progress.attempt.rounds == 0, float("inf"), _DEFLATION * inflation)
+    drifted = ~sound | (verdict.error[last] > _DRIFT * abs(coef).max())
+    return Search(
         progress=dataclasses.replace(advanced, coef=coef, correlation=new_correlation),
         alpha=alphas[last],
-        slope=cond(
-            fall > 0, lambda: (progress.correlation - new_correlation) / fall, lambda: search.slope
-        ),
-        excess=xp.where(
-            sound & (n_finished < count), excess[xp.minimum(n_finished, last)], -float("inf")
-        ),
-        stride=xp.where(
-            n_finished == count, xp.minimum(2 * count, width), xp.maximum(n_finished, 1)
-        ),
-        drifted=drifted | (verdict.error[last] > _DRIFT * abs(coef).max()),
-    )
-    return search, held
+        slope=cond(fall > 0, lambda: (progress.correlation - new_correlation) / fall, lambda: search.slope),
+        excess=xp.where(sound & (n_finished < count), excess[xp.minimum(n_finished, last)], -float("inf")),
+        stride=xp.where(n_finished == count, 2 * count, xp.maximum(n_finished, 1)),
+        max_inflation=xp.where(growing, xp.maximum(max_inflation, 1), 1),
+        drifted=drifted | (advanced.attempt.idle_rounds == 1),
+    ), held
 
 
-def _quota(promise: Array, coef: Array) -> Array:
-    xp = namespace(coef)
-    in_use = coef != 0
-    return xp.maximum(
-        xp.minimum(2 * ((promise > 0) & ~in_use).sum(), in_use.sum() // 2), _MIN_QUOTA
-    )
+def _plan(
+    problem: Problem, schedule: Schedule, search: Search, held: WorkingSet
+) -> tuple[WorkingSet, Array, Array]:
+    """The alphas to try and how many they are, with the set emptied if its tableau is unfit."""
+    xp, done = namespace(problem.l1), search.progress.done
+    first, has_ridge = schedule.alphas[done], problem.l2.any()
+    unfit = search.drifted | (has_ridge & (first < _RIDGE_REACH * held.swept_alpha))
+    held = cond(unfit, lambda: WorkingSet.empty(problem, held.capacity, first), lambda: held)
 
-
-def _restricted(problem: Problem, features: Array) -> Problem:
-    """The penalty on a working set's slots. A vacant slot acts as a column of zeros."""
-    l1, l2 = take(problem.l1, features), take(problem.l2, features)
-    return dataclasses.replace(problem, l1=l1, l2=l2, excluded=features == len(problem.l1))
-
-
-def _check(
-    problem: Problem, inner: Problem, held: WorkingSet, answers: Answers, control: Control
-) -> tuple[Verdict, Array, Array]:
-    """Judge each answer on all features. Also gives the correlations, and their excess."""
-    xp, coef, n_features = namespace(problem.l1), answers.coef, len(problem.l1)
-    correlation, mean_square = problem.design.evaluate_set(
-        problem.response, held.cache, held.features, coef
-    )
-    inside = take(correlation, held.features)
-    imbalance = abs(inside - inner.ridges * coef - inner.thresholds * xp.sign(coef))
-    imbalance = xp.where(coef != 0, imbalance, 0).max(-1)
-    # Batches share the last alpha's tableau, whose support is close to theirs and usually larger.
-    newton = abs(held.tableau.newton_step(inside - answers.correlation)).max(-1)
-    error = xp.maximum(newton, imbalance)
-    accurate = error <= control.tol * abs(coef).max(-1)
-
-    # A copy of a column in the support is off by as much as that column, and is no violator.
-    slack = problem.rounding(coef) + 2 * xp.where(accurate, imbalance, 0)
-    pull, thresholds = problem.pull(correlation), problem.thresholds
-    excess = pull - thresholds
-    full_coef = spread_out(coef, held.features, n_features)
-    violation = xp.where(full_coef == 0, excess, 0).max(-1)
-    feasible = violation <= slack
-    max_scale = cond(
-        feasible.all(),
-        lambda: xp.ones_like(slack),
-        lambda: feasible_scale(pull * held.outside(n_features), thresholds, slack[:, None]),
-    )
-    gap = scaled_gap(inner, coef, inside, mean_square, slack, max_scale)
-    verdict = Verdict(
-        coef=full_coef,
-        objective=inner.objective(coef, mean_square),
-        gap=gap,
-        violation=xp.maximum(violation, imbalance),
-        error=error,
-        certified=answers.settled & accurate & feasible & (gap <= control.tol),
-    )
-    return verdict, correlation, excess
+    width, stride = _ALPHAS_PER_PASS, search.stride
+    if held.capacity >= len(problem.l1):
+        # Nothing is outside the set to cut a run short, so the first is as long as can be.
+        width = longest_run(held.capacity)
+        stride = xp.where(done + search.progress.attempt.rounds == 0, width, stride)
+    width = min(width, len(schedule.alphas))
+    in_reach = ~has_ridge | (schedule.alphas >= _RIDGE_REACH * held.swept_alpha)
+    end = xp.minimum(in_reach.sum(dtype="int32"), schedule.length)
+    count = xp.minimum(xp.minimum(stride, width), end - done)
+    if on_host(count):
+        return held, schedule.alphas[done : done + count], count
+    return held, schedule.alphas[done + xp.minimum(xp.arange(width), count - 1)], count

@@ -4,7 +4,7 @@ With NumPy data the ladder is climbed as the solve runs, and only the rungs it v
 compiled. Under a trace the rungs are nested branches, of which only those needed are run.
 """
 
-import dataclasses
+import math
 
 from jaxlasso.problem.arrays import Array, choose, cond, namespace, on_host, while_loop
 from jaxlasso.problem.data import SHARED_GRAM
@@ -17,23 +17,28 @@ from jaxlasso.solvers.rounds import Search, run_round
 from jaxlasso.solvers.working_set import WorkingSet
 
 # Closer rungs waste less on vacant slots; each costs half a second to compile.
-_LADDER = (64, 192, 512, 1280, 2048, 3200, 5120, 8192, 12800, 20480)
+_LADDER = (64, 192, 512, 1024, 2048, 4096, 8192, 16384, 32768)
 # The share of a working set that the support may fill, leaving the rest for candidates.
 _FULLNESS = 0.85
 # An elastic net's support may outgrow the rows. Up to this size it still gets a Gram matrix.
 _MIN_TOP = 192
+_PADDING = 128
 
 
-def capacities(design: Design, *, exact_top: bool) -> list[int]:
-    """The rungs for a design. `exact_top` trims the last to the number of features."""
-    rungs = []
-    for rung in _LADDER:
-        if min(rung, design.n_features) > design.gram_limit:
-            break
-        rungs.append(min(rung, design.n_features) if exact_top else rung)
-        if rung >= design.n_features or (_FULLNESS * rung > design.max_rank and rung >= _MIN_TOP):
-            break
-    return rungs
+def capacities(design: Design, *, padded: bool) -> list[int]:
+    """The rungs for a design. The last is trimmed to what its rank or its features can fill.
+
+    `padded` rounds that up to one of a few sizes, so that other shapes reuse its program.
+    """
+    top = min(max(math.ceil(design.max_rank / _FULLNESS), _MIN_TOP), design.n_features)
+    rungs = [rung for rung in _LADDER if rung < min(_FULLNESS * top, design.gram_limit + 1)]
+    if top > min(design.gram_limit, _LADDER[-1]):
+        return rungs
+    if padded:
+        sizes = (*_LADDER, *range(_LADDER[2], _LADDER[-1], _PADDING))
+        top = min(size for size in sizes if size >= top)
+        rungs = [rung for rung in rungs if rung < top]
+    return [*rungs, top]
 
 
 def solve_tuned(problem: Problem, init: Array | None, control: Control) -> Fit:
@@ -78,7 +83,7 @@ def solve_tuned(problem: Problem, init: Array | None, control: Control) -> Fit:
             lambda: search.progress.fit,
         )
 
-    rungs = capacities(problem.design, exact_top=not on_host(coef))
+    rungs = capacities(problem.design, padded=on_host(coef))
     if len(problem.alpha) > 1 and n_features <= SHARED_GRAM:
         problem = problem.summarised()
     return climb(problem, Search.starting(progress, schedule), None, rungs)

@@ -9,8 +9,10 @@ from jaxlasso.problem.arrays import Array, largest, namespace, on_host, put, pyt
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.tableau import Tableau
 
-# A trace admits features in batches of this size: large enough for a fast matrix product.
-_BATCH = 32
+
+def _batch_size(capacity: int) -> int:
+    """A trace admits features this many at a time. More is faster per feature, but pads more."""
+    return min(max(capacity // 16, 32), 256)
 
 
 @pytree
@@ -51,7 +53,8 @@ class WorkingSet:
     def refreshed(self, problem: Problem, coef: Array, promise: Array, quota: Array) -> Self:
         """Admit the support, then up to `quota` of the most promising features.
 
-        Each takes a vacant slot, or that of a less promising feature which is not in use.
+        Each takes a vacant slot, or that of a less promising feature which is not in use. If there
+        is room for every feature, all are admitted.
         """
         xp, n_features, inf = namespace(coef), len(coef), float("inf")
         promise = xp.where(coef != 0, inf, xp.where(problem.excluded, -inf, promise))
@@ -61,7 +64,7 @@ class WorkingSet:
         offered = xp.where(outside, promise, -inf)
 
         most = min(self.capacity, n_features)
-        wanted = xp.minimum(quota + (offered == inf).sum(), most)
+        wanted = most if most == n_features else xp.minimum(quota + (offered == inf).sum(), most)
         entering = largest(offered, wanted, most)
         slots = xp.argsort(held, stable=True)[: len(entering)]
         is_better = (offered[entering] > held[slots]) & (xp.arange(len(entering)) < wanted)
@@ -69,7 +72,7 @@ class WorkingSet:
         if on_host(coef):
             return self._admitted(problem, slots[:count], entering[:count]) if count else self
 
-        size = min(_BATCH, most)
+        size = min(_batch_size(self.capacity), most)
         slots = xp.where(xp.arange(most) < count, slots, self.capacity).astype("int32")
         slots = xp.pad(slots, (0, -most % size), constant_values=self.capacity).reshape(-1, size)
         entering = xp.pad(entering, (0, -most % size)).reshape(-1, size)

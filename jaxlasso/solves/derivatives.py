@@ -83,7 +83,7 @@ def _solve_by_products(rhs: Array, problem: Problem, support: Array) -> Array:
 
 def solve_on_support(rhs: Array, problem: Problem, support: Array) -> Array:
     """By the smallest Gram matrix that holds the support, or without one if none does."""
-    rungs = capacities(problem.design, exact_top=True)
+    rungs = capacities(problem.design, padded=False)
     branches: list[LinearSolve] = [functools.partial(_solve_by_factor, capacity=k) for k in rungs]
     if len(support) not in rungs:
         branches.append(_solve_by_products)

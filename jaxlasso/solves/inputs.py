@@ -124,7 +124,9 @@ class Inputs:
         if isinstance(self.X, Moments):
             return _ERROR_ULPS * epsilon(self.dtype) * self.X.yy
         # An error taken from float64 moments has the type's precision; from residuals, its square.
-        share = max(_ERROR_ULPS * epsilon(np.dtype(float)), (_ERROR_ULPS * epsilon(self.dtype)) ** 2)
+        share = max(
+            _ERROR_ULPS * epsilon(np.dtype(float)), (_ERROR_ULPS * epsilon(self.dtype)) ** 2
+        )
         weights = self.y * 0 + (1 if self.sample_weight is None else self.sample_weight)
         weights = weights / weights.sum()
         return share * (centre(self.y, weights)[1] ** 2 @ weights)

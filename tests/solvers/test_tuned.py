@@ -127,4 +127,6 @@ def test_running_out_of_rounds_is_reported_with_an_honest_gap():
     X, y = simulated(40, 300)
     solution = jl.solve_lasso(X, y, 0.001, max_iter=1)
     assert (solution.status, solution.n_iter) == (jl.Status.MAX_ITER, 1)
-    assert solution.gap == pytest.approx(oracles.relative_gap(X, y, np.asarray(solution.coef), 0.001), rel=1e-6)
+    assert solution.gap == pytest.approx(
+        oracles.relative_gap(X, y, np.asarray(solution.coef), 0.001), rel=1e-6
+    )

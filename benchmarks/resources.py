@@ -1,0 +1,131 @@
+"""First calls, memory and scaling. Each figure comes from a process of its own."""
+
+import resource
+import subprocess
+import sys
+
+import numpy as np
+
+from benchmarks import cases
+from benchmarks.timing import alpha_max, timed, warm_time
+
+
+def _peak_mib():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
+
+
+def _fit_seconds(kind, n, p, share):
+    X, y = cases.correlated(n, p, 0.6, seed=n)
+    model = kind(share * alpha_max(X, y))
+    return timed(lambda: model.fit(X, y))[0]
+
+
+def first_fits(library, share="0.1"):
+    kind = __import__(library).Lasso
+    shapes = [(500, 2000), (200, 50), (1000, 5000), (20000, 100)]
+    times = (f"{n} x {p} {_fit_seconds(kind, n, p, float(share)):.2f} s" for n, p in shapes)
+    return f"{library}: first fits in turn, at {share} of alpha_max: {', '.join(times)}"
+
+
+def first_cross_validation(n, p):
+    from jaxlasso import AdaptiveLassoCV
+
+    X, y = cases.correlated(int(n), int(p), 0.6, seed=0)
+    return f"first AdaptiveLassoCV.fit, {n} x {p}: {timed(lambda: AdaptiveLassoCV().fit(X, y))[0]:.2f} s"
+
+
+def many_shapes():
+    from jaxlasso import Lasso
+
+    rng, peaks = np.random.default_rng(0), []
+    for _ in range(4):
+        for n, p in rng.integers(10, 400, (250, 2)):
+            _fit_seconds(Lasso, n, p, rng.choice([0.1, 0.01]))
+        peaks.append(f"{_peak_mib():.0f}")
+    return f"peak MiB after each 250 fits of varying shapes: {', '.join(peaks)}"
+
+
+def dense_memory(name, n, p):
+    import jaxlasso
+
+    rng, kind = np.random.default_rng(0), getattr(jaxlasso, name)
+    kind(1e-3).fit(*cases.correlated(300, 600, 0.5, 0))
+    X = rng.standard_normal((int(n), int(p)))
+    y = X[:, :30].sum(1) + rng.standard_normal(len(X))
+    before = _peak_mib()
+    kind(0.05).fit(X, y)
+    return f"{name}.fit, {n} x {p}: peak grows by {(_peak_mib() - before) * 2**20 / X.nbytes:.2f} X"
+
+
+def sparse_scale(tenths):
+    from jaxlasso import Lasso
+
+    size = int(tenths) * 10**4
+    X, y = cases.scattered(size, 10 * size, 100 * size, seed=0)
+    model = Lasso(0.1 * alpha_max(X, y))
+    model.fit(X, y)
+    seconds = warm_time(lambda: model.fit(X, y), 2)
+    return (
+        f"sparse {size:,} x {10 * size:,}, {X.nnz:,} entries, {np.count_nonzero(model.coef_):,} "
+        f"selected: {seconds:.2f} s, peak {_peak_mib():,.0f} MiB"
+    )
+
+
+def streaming(millions):
+    from jaxlasso import Lasso
+
+    rng, seconds = np.random.default_rng(0), 0
+    Lasso(0.01).fit(*cases.correlated(300, 100, 0.5, 0))
+    model = Lasso(0.01, warm_start=True)
+    for _ in range(10 * int(millions)):
+        X = rng.random((100_000, 100))
+        y = X[:, :10].sum(1) + rng.random(len(X))
+        seconds += timed(lambda X=X, y=y: model.partial_fit(X, y))[0]
+    return f"{millions} million x 100 in batches: {seconds:.2f} s, peak {_peak_mib():,.0f} MiB"
+
+
+def floors():
+    """A fit must read X twice (moments, then the check) and form its support's Gram matrix."""
+    from jaxlasso import Lasso
+
+    square = np.ones((2000, 2000))
+    rate, lines = 2 * 2000**3 / warm_time(lambda: square @ square.copy()), []
+    for n, p, rho in [(1000, 20000, 0.6), (2000, 2000, 0.95), (50000, 200, 0.6)]:
+        X, y = cases.correlated(n, p, rho, seed=2027)
+        one_pass = warm_time(lambda X=X, y=y: y @ X)
+        for share in (0.1, 0.01):
+            model = Lasso(share * alpha_max(X, y))
+            k = np.count_nonzero(model.fit(X, y).coef_)
+            seconds = warm_time(lambda model=model, X=X, y=y: model.fit(X, y))
+            floor = 2 * one_pass + (n * k**2 + k**3 / 3) / rate
+            lines.append(
+                f"{n} x {p} at {share}: {X.nbytes / one_pass / 1e9:.0f} GB/s, {rate / 1e9:.0f} "
+                f"GFLOP/s, support {k}, floor {floor * 1e3:.1f} ms, fit {seconds * 1e3:.1f} ms"
+            )
+    return "\n".join(lines)
+
+
+MEASUREMENTS = """
+first_fits skglm
+first_fits jaxlasso
+first_fits jaxlasso 0.01
+first_cross_validation 442 10
+first_cross_validation 200 1000
+many_shapes
+dense_memory Lasso 2000 20000
+dense_memory Lasso 200000 200
+dense_memory AdaptiveLasso 2000 20000
+sparse_scale 1
+sparse_scale 10
+streaming 2
+streaming 20
+floors
+"""
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        print(globals()[sys.argv[1]](*sys.argv[2:]))
+    else:
+        for measurement in MEASUREMENTS.strip().splitlines():
+            subprocess.run([sys.executable, "-m", __spec__.name, *measurement.split()], check=True)
