@@ -8,7 +8,7 @@ import jax
 from benchmarks import report
 from benchmarks.races import RACES, Setup
 
-parser = argparse.ArgumentParser(prog="./dev benchmark", description=__doc__)
+parser = argparse.ArgumentParser(prog="python dev.py benchmark", description=__doc__)
 parser.add_argument("races", nargs="*", help=f"any of {', '.join(RACES)} (default: all)")
 parser.add_argument("--data", help="a folder of extra data sets, as .npz files")
 parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu", help="where jaxlasso runs")

@@ -67,7 +67,7 @@ def _adelie(X, y, alphas, l1_ratio, tol):
         lmda_path=alphas.astype(X.dtype),
         alpha=l1_ratio,
         tol=tol,
-        max_iters=_MANY,
+        max_iters=100_000,
         early_exit=False,
         progress_bar=False,
     )

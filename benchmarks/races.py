@@ -77,11 +77,13 @@ def _peers(X, y, alphas, l1_ratio=1.0, names=peers.USUAL):
 
 def _alphas(X, y, shares=(0.1, 0.01, 0.001)):
     large = not isinstance(X, np.ndarray) or X.size >= _LARGE
+    # In float32, peers cannot reach the target gap much below the first share.
+    shares = shares[:1] if X.dtype == np.float32 else shares
     return [(f" at {s}", s * alpha_max(X, y)) for s in shares if s >= 0.01 or not large]
 
 
 def _grid(X, y, eps=1e-3):
-    return alpha_max(X, y) * np.geomspace(1, eps, 100)
+    return alpha_max(X, y) * np.geomspace(1, 0.1 if X.dtype == np.float32 else eps, 100)
 
 
 def fits(setup):

@@ -8,13 +8,21 @@ import platform
 import jax
 import numpy as np
 
-HEADER = (
-    "| Job | Case | ms | First call, s | Fastest peer | ms | Speed-up | Other peers, ms |\n"
-    + "|---" * 8
-    + "|"
-)
+HEADER = """| Job | Case | ms | First call, s | Fastest peer | ms | Speed-up | Other peers, ms |
+|---|---|---|---|---|---|---|---|"""
 _KINDS = ("small", "wide", "square", "tall", "real", "sparse")
-_PACKAGES = "jax numpy scipy scikit-learn celer skglm adelie python-glmnet statgpu jaxopt".split()
+_PACKAGES = [
+    "jax",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "celer",
+    "skglm",
+    "adelie",
+    "python-glmnet",
+    "statgpu",
+    "jaxopt",
+]
 
 
 def machine(device):

@@ -32,7 +32,8 @@ def first_cross_validation(n, p):
     from jaxlasso import AdaptiveLassoCV
 
     X, y = cases.correlated(int(n), int(p), 0.6, seed=0)
-    return f"first AdaptiveLassoCV.fit, {n} x {p}: {timed(lambda: AdaptiveLassoCV().fit(X, y))[0]:.2f} s"
+    seconds, _ = timed(lambda: AdaptiveLassoCV().fit(X, y))
+    return f"first AdaptiveLassoCV.fit, {n} x {p}: {seconds:.2f} s"
 
 
 def many_shapes():

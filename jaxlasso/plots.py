@@ -143,10 +143,12 @@ def plot_selection(model: Any, *, target: int = 0, ax: Axes | None = None) -> Ax
     (line,) = ax.plot(alphas[order], loss[order])
     if error is not None:
         low, high = (loss - error)[order], (loss + error)[order]
-        band = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
+        band: dict[str, Any] = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
         ax.fill_between(alphas[order], low, high, label="± standard error", **band)
     for (name, alpha), style in zip(marks.items(), ("--", ":"), strict=False):
-        ax.axvline(alpha, color="0.2", linestyle=style, linewidth=1, label=f"{name}: {alpha:.3g}")
+        ax.axvline(
+            float(alpha), color="0.2", linestyle=style, linewidth=1, label=f"{name}: {alpha:.3g}"
+        )
     _alpha_axis(ax, alphas[np.isfinite(loss)] if np.isfinite(loss).any() else alphas)
     ax.set_ylabel(label)
     ax.legend()

@@ -39,6 +39,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     _adaptive: ClassVar[bool] = False
     _needs_rows: ClassVar[bool] = False
+    _effort: ClassVar[int] = 1
 
     # Parameters that only some subclasses have are read through these.
     l1_ratio: Any = 1.0
@@ -61,7 +62,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of `__init__` as they are, which is scikit-learn's rule."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -84,8 +85,8 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             with running(self.gpu_memory_cleanup, bool(self.verbose)) as engine:
                 yield engine
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _fit_afresh(self, X: Any, y: Any, sample_weight: Any, **context: Any) -> Self:
@@ -93,7 +94,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             inputs, y_is_matrix = training_inputs(
                 self, X, y, sample_weight, reset=True, needs_rows=self._needs_rows
             )
-            inputs = engine.place(inputs, self.device, stays=isinstance(X, jax.Array))
+            inputs = engine.place(inputs, self.device, self._effort, stays=isinstance(X, jax.Array))
             self._fit_and_store(engine, inputs, y_is_matrix, **context)
         return self
 
@@ -111,7 +112,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             name for name in vars(self) if name.endswith("_") and not name.endswith("_in_")
         ]:
             delattr(self, stale)
-        vars(self).update(fitted)
+        self.__dict__.update(fitted)
 
     def _model(self, inputs: Inputs, **chosen: Any) -> Model:
         """The options, with `chosen` values for those that a search varies."""
@@ -199,7 +200,8 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise ValueError("summary() needs inference: set compute_inference=True and fit again.")
         names, several = getattr(self, "feature_names_in_", None), self.coef_.ndim == 2
         alphas = np.broadcast_to(
-            getattr(self, "alpha_", vars(self).get("alpha", np.nan)), len(np.atleast_2d(self.coef_))
+            getattr(self, "alpha_", self.__dict__.get("alpha", np.nan)),
+            len(np.atleast_2d(self.coef_)),
         )
         return Summary(
             [
@@ -217,7 +219,7 @@ def one_target(inputs: Inputs, target: int) -> Inputs:
     if isinstance(inputs.X, Moments):
         own = {name: getattr(inputs.X, name)[target] for name in ("y_mean", "xy", "yy")}
         return Inputs(dataclasses.replace(inputs.X, **own), None, None)
-    return Inputs(inputs.X, inputs.y[target], inputs.sample_weight)  # type: ignore[index]
+    return Inputs(inputs.X, inputs.y[target], inputs.sample_weight)
 
 
 def _only(values: Any) -> Any:

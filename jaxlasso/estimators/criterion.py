@@ -30,6 +30,8 @@ class _CriterionJudge(Judge):
 
 
 class CriterionEstimator(SearchEstimator, StreamingEstimator):
+    _effort = 20
+
     criterion: Criterion
 
     def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:

@@ -54,8 +54,14 @@ class _FoldJudge(Judge):
         return _WORTHWHILE_SHARE * score + self.inputs.error_floor
 
 
+def _require_weight_in(folds: Folds, weights: Array) -> None:
+    if not (folds.train @ weights > 0).all() or not (folds.test @ weights > 0).any():
+        raise ValueError("A fold's sample weights are all zero. Drop those rows, or shuffle.")
+
+
 class CrossValidatedEstimator(SearchEstimator):
     _needs_rows = True
+    _effort = 100
 
     cv: Any
     rule: Rule
@@ -76,12 +82,8 @@ class CrossValidatedEstimator(SearchEstimator):
         splitter, n_rows = check_cv(self.cv), inputs.X.shape[0]
         data = np.empty((n_rows, 0)), inputs.y[0], context["groups"]
         folds = Folds.from_pairs(splitter.split(*data), splitter.get_n_splits(*data), n_rows)
-        weights = inputs.sample_weight
-        if weights is not None and weights.any():
-            if not (folds.train @ weights > 0).all() or not (folds.test @ weights > 0).any():
-                raise ValueError(
-                    "A fold's sample weights are all zero. Drop those rows, or shuffle."
-                )
+        if inputs.sample_weight is not None and inputs.sample_weight.any():
+            _require_weight_in(folds, inputs.sample_weight)
         return self._search(
             engine,
             inputs,

@@ -9,19 +9,20 @@ import jax
 import numpy as np
 
 from jaxlasso.estimators.validation import is_on_device
+from jaxlasso.problem.data import suits_gram
 from jaxlasso.problem.sparse_matrix import HostSparse, SparseMatrix
 from jaxlasso.solvers.control import Control
 from jaxlasso.solves.inputs import Inputs
 
-# Entries of a host matrix from which `device="auto"` sends it to a GPU. See docs/benchmarks.md.
-_GPU_CROSSOVER = 10**8
+# Entries of X, times the effort, from which a GPU is faster even though it must compile first.
+_GPU_CROSSOVER = 4 * 10**9
 
 
 def _gpus() -> list[Any]:
     return [device for device in jax.local_devices() if device.platform == "gpu"]
 
 
-def _device_for(choice: Any, X: Any) -> Any:
+def _device_for(choice: Any, X: Any, effort: int) -> Any:
     """The accelerator to use, or None to stay where the data is."""
     if isinstance(choice, jax.Device):
         return choice
@@ -36,7 +37,10 @@ def _device_for(choice: Any, X: Any) -> Any:
     if choice == "cpu":
         return jax.local_devices(backend="cpu")[0]
     if choice == "auto":
-        large = isinstance(X, np.ndarray) and X.size >= _GPU_CROSSOVER
+        # Tall data is read once, however many fits follow.
+        large = isinstance(X, np.ndarray) and X.size * (
+            1 if suits_gram(X, shared=True) else effort
+        ) >= _GPU_CROSSOVER
         return next((gpu for gpu in _gpus() if _has_room(gpu, X)), None) if large else None
     if not _gpus():
         raise ValueError(
@@ -60,10 +64,14 @@ class Engine:
         self._on_host = True
         self._bar: Any = None
 
-    def place(self, inputs: Inputs, choice: Any, stays: bool) -> Inputs:
-        """Move the data to where `choice` says. `stays` marks a JAX array, which "auto" leaves."""
+    def place(self, inputs: Inputs, choice: Any, effort: int, stays: bool) -> Inputs:
+        """Move the data to where `choice` says.
+
+        `effort` is the fit's rough cost in single fits. `stays` marks a JAX array, which "auto"
+        leaves where it is.
+        """
         X = inputs.X
-        device = None if stays and choice == "auto" else _device_for(choice, X)
+        device = None if stays and choice == "auto" else _device_for(choice, X, effort)
         if device.platform == "cpu" if device else not is_on_device(X):
             self._stack.enter_context(
                 jax.default_device(device or jax.local_devices(backend="cpu")[0])

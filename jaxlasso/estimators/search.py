@@ -72,7 +72,7 @@ class Curve:
         mean, error = mean_and_error(self.scores)
         level = mean[-1] <= mean.min() + error[mean.argmin()]
         room = min(judge.inputs.n_features, judge.inputs.weight)
-        return level and 0 < np.count_nonzero(self.path.coef[-1]) < room / 2
+        return bool(level and 0 < np.count_nonzero(self.path.coef[-1]) < room / 2)
 
     def open_below(self, judge: Judge) -> bool:
         return self.mean.argmin() == len(self.scores) - 1 or self.on_plateau(judge)
@@ -121,7 +121,7 @@ class SearchEstimator(LinearEstimator):
         # Grids differ between targets, so what lies along them is kept in lists.
         ragged = ("alphas_", "mse_path_", "criterion_", "path_")
         return {
-            name: (list if name.startswith(ragged) else np.stack)([one[name] for one in fitted])  # type: ignore[operator]
+            name: (list if name.startswith(ragged) else np.stack)([one[name] for one in fitted])
             for name in fitted[0]
         }
 

@@ -38,7 +38,10 @@ class StreamingEstimator(LinearEstimator):
         earlier = getattr(self, "moments_", None)
         if earlier is None and hasattr(self, "coef_"):
             prediction_matrix(self, X)
-            message = "partial_fit starts again: `fit` kept no statistics of its rows. To count them, pass them to partial_fit."
+            message = (
+                "partial_fit starts again: `fit` kept no statistics of its rows. "
+                "To count them, pass them to partial_fit."
+            )
             warnings.warn(message, UserWarning, stacklevel=2)
         with self._fitting() as engine:
             inputs, y_is_matrix = training_inputs(
@@ -46,7 +49,9 @@ class StreamingEstimator(LinearEstimator):
             )
             moments = batch_moments(inputs)
             moments = moments if earlier is None else earlier.merge(moments)
-            inputs = engine.place(Inputs(moments, None, None), self.device, stays=False)
+            inputs = engine.place(
+                Inputs(moments, None, None), self.device, self._effort, stays=False
+            )
             self._fit_and_store(engine, inputs, y_is_matrix)
             self.moments_ = moments
         return self

@@ -36,11 +36,13 @@ _RANGES = {
 
 def check_numbers(parameters: dict[str, Any]) -> None:
     for name, (low, high) in _RANGES.items():
-        value = parameters.get(name)
+        value: Any = parameters.get(name)
         if value is None and (name == "eps" or name not in parameters):
             continue
         single = isinstance(value, numbers.Real)
-        values = [value] if single else as_numbers(name, value, float, shape=None).ravel().tolist()
+        values: Any = (
+            [value] if single else as_numbers(name, value, float, shape=None).ravel().tolist()
+        )
         if not values or not all(low <= x <= high and math.isfinite(x) for x in values):
             bounds = f"at least {low}" if high == math.inf else f"between {low:.0f} and {high}"
             raise ValueError(f"{name} must be finite and {bounds}, not {value!r}.")
@@ -65,7 +67,7 @@ def is_on_device(X: Any) -> bool:
     """Whether `X` is a JAX array on an accelerator, or spread over several devices."""
     if not isinstance(X, jax.Array):
         return False
-    devices = X.sharding.device_set
+    devices: Any = X.sharding.device_set
     return len(devices) > 1 or next(iter(devices)).platform != "cpu"
 
 

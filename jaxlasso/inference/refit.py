@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.special
+from jax import lax
 from jax.typing import ArrayLike
 
 from jaxlasso.problem.arrays import (
@@ -80,13 +82,23 @@ class Refit:
 def _student(function: Callable[..., Any], df: Array, x: Array) -> Array:
     """One of SciPy's functions of Student's distribution, which JAX lacks."""
 
-    def call(df: Array, x: Array) -> Array:
-        return np.asarray(function(np.asarray(df, float), np.asarray(x, float)), x.dtype)
-
+    dtype = x.dtype
     if on_host(x):
-        return call(df, x)
-    arguments = jax.lax.stop_gradient((df + 0 * x, x))
-    return jax.pure_callback(call, jax.typeof(x), *arguments, vmap_method="broadcast_all")
+        return function(float(df), x.astype(float)).astype(dtype)
+
+    # A callback's thread does not see `jax.enable_x64`, so the numbers travel as raw bytes.
+    def call(raw: Array) -> Array:
+        pairs = np.ascontiguousarray(raw).view(dtype).astype(float)
+        return np.ascontiguousarray(function(pairs[..., 0, :], pairs[..., 1, :]), dtype).view(
+            np.uint8
+        )
+
+    pairs = lax.stop_gradient(jnp.stack(jnp.broadcast_arrays(df.astype(dtype), x), axis=-1))
+    result = jax.ShapeDtypeStruct((*x.shape, dtype.itemsize), np.uint8)
+    raw = jax.pure_callback(
+        call, result, lax.bitcast_convert_type(pairs, np.uint8), vmap_method="expand_dims"
+    )
+    return lax.bitcast_convert_type(raw, dtype)
 
 
 def _least_squares(data: Data, features: Array) -> tuple[Array, Array, Array, Array]:
@@ -135,16 +147,18 @@ def refit_selected(inputs: Inputs, selected: Array, options: Refit) -> Inference
     tvalues = estimate / stderr
     pvalues = 2 * _student(scipy.special.stdtr, df, -abs(tvalues))
     margin = stderr * -_student(scipy.special.stdtrit, df, (1 - options.level) / 2)
-    columns = (
-        estimate,
-        stderr,
-        tvalues,
-        pvalues,
-        xp.stack([estimate - margin, estimate + margin], -1),
-    )
+    conf_int = xp.stack([estimate - margin, estimate + margin], -1)
     return Inference(
-        *(column[:-1] for column in columns),
-        *(column[-1] for column in columns),
+        coef=estimate[:-1],
+        stderr=stderr[:-1],
+        tvalues=tvalues[:-1],
+        pvalues=pvalues[:-1],
+        conf_int=conf_int[:-1],
+        intercept=estimate[-1],
+        intercept_stderr=stderr[-1],
+        intercept_tvalue=tvalues[-1],
+        intercept_pvalue=pvalues[-1],
+        intercept_conf_int=conf_int[-1],
         level=options.level,
         n_obs=n,
         df_resid=xp.where(fitted, df, nan),

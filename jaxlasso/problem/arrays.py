@@ -87,6 +87,8 @@ def huge(dtype: np.dtype) -> float:
 def divide(numerator: Array, denominator: Array, otherwise: Array = 0) -> Array:
     """`numerator / denominator` where the denominator is positive, with no NaN in the gradient."""
     xp, positive = namespace(denominator), denominator > 0
+    if xp is np and np.all(positive):
+        return numerator / denominator
     return xp.where(positive, numerator / xp.where(positive, denominator, 1), otherwise)
 
 
@@ -151,30 +153,36 @@ def spread_out(values: Array, index: Array, size: int) -> Array:
         spread = np.zeros((*values.shape[:-1], size + 1), values.dtype)
         spread[..., index] = values
         return spread[..., :size]
-    spread = jnp.zeros((*values.shape[:-1], size), values.dtype)
-    return spread.at[..., index].set(values, mode="drop")
+    zeros = jnp.zeros((*values.shape[:-1], size), values.dtype)
+    return zeros.at[..., index].set(values, mode="drop")
 
 
 def largest(scores: Array, count: Array, limit: int) -> Array:
     """Indices of the `count` largest scores, best first. A trace needs a fixed `limit` of them."""
     if on_host(scores):
-        best = np.argpartition(-scores, max(count - 1, 0))[:count]
+        best = np.argpartition(scores, -count)[len(scores) - count :]
         return best[np.argsort(-scores[best])]
     # XLA's top_k is ten times faster in float32, which is enough to rank by.
     return lax.top_k(scores.astype(jnp.float32), limit)[1]
 
 
+def with_leaves(tree: T, replacements: dict[int, Array]) -> T:
+    """`tree`, with the leaves at some positions replaced."""
+    leaves, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, [replacements.get(i, x) for i, x in enumerate(leaves)])
+
+
 def jvp_of_perturbed(function: Callable[..., T], primals: tuple, tangents: tuple) -> tuple[T, T]:
     """`jax.jvp` for a `custom_jvp` rule, skipping symbolic zeros so that no zero `X` is built."""
-    leaves, structure = jax.tree.flatten(primals)
+    leaves = jax.tree.leaves(primals)
     moving = {
         position: tangent
-        for position, tangent in enumerate(structure.flatten_up_to(tangents))
+        for position, tangent in enumerate(jax.tree.leaves(tangents))
         if not isinstance(tangent, jax.custom_derivatives.SymbolicZero)
         and tangent.dtype != jax.dtypes.float0
     }
 
     def of_moving(values: dict[int, Array]) -> T:
-        return function(*structure.unflatten(values.get(i, x) for i, x in enumerate(leaves)))
+        return function(*with_leaves(primals, values))
 
     return jax.jvp(of_moving, ({position: leaves[position] for position in moving},), (moving,))

@@ -11,7 +11,7 @@ import jax
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from jaxlasso.problem.arrays import Array, exact_numerics
+from jaxlasso.problem.arrays import Array, exact_numerics, with_leaves
 
 
 def any_batched(flags: Any) -> bool:
@@ -19,14 +19,9 @@ def any_batched(flags: Any) -> bool:
 
 
 def _one_at_a_time(function: Callable[..., Any], in_batched: list, args: tuple) -> Any:
-    leaves, structure = jax.tree.flatten(args)
     flags = jax.tree.leaves(in_batched)
-    varying = {position: leaf for position, leaf in enumerate(leaves) if flags[position]}
-
-    def of_element(element: dict[int, Array]) -> Any:
-        return function(*structure.unflatten(element.get(i, x) for i, x in enumerate(leaves)))
-
-    return lax.map(of_element, varying)
+    varying = {i: leaf for i, leaf in enumerate(jax.tree.leaves(args)) if flags[i]}
+    return lax.map(lambda element: function(*with_leaves(args, element)), varying)
 
 
 def _all_batched(outputs: Any) -> tuple[Any, Any]:
@@ -35,7 +30,7 @@ def _all_batched(outputs: Any) -> tuple[Any, Any]:
 
 @custom_vmap
 def anywhere_in_batch(flag: Array) -> Array:
-    """`flag`, or under `vmap` whether any element's is set, so that a `cond` on it stays a branch."""
+    """`flag`, or under `vmap` whether any element's is, so that a `cond` on it stays a branch."""
     return flag
 
 

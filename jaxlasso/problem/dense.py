@@ -5,13 +5,25 @@ import dataclasses
 import jax
 import numpy as np
 
-from jaxlasso.problem.arrays import Array, cond, namespace, on_host, put, pytree, spread_out, static, take
+from jaxlasso.problem.arrays import (
+    Array,
+    cond,
+    namespace,
+    on_host,
+    put,
+    pytree,
+    spread_out,
+    static,
+    take,
+)
 from jaxlasso.problem.blocks import PRODUCT_ROWS, sum_over_rows
 from jaxlasso.problem.design import Design, Response, RowDesign, Scaling, variance_from
 from jaxlasso.problem.moments import (
     GramDesign,
     Moments,
-    centred_products, dense_moments, far_from_zero,
+    centred_products,
+    dense_moments,
+    far_from_zero,
     gram_design,
     is_uniform,
 )
@@ -178,7 +190,9 @@ def dense_design(
 ) -> tuple[DenseDesign, Array]:
     """The design of `X`, and its columns' correlations with `target`."""
     weighted_target, mean = target * weights, weights @ X
-    variance = sum_over_rows(_squares, (X, weights), (), PRODUCT_ROWS if on_host(X) else 16) - mean**2
+    variance = (
+        sum_over_rows(_squares, (X, weights), (), PRODUCT_ROWS if on_host(X) else 16) - mean**2
+    )
 
     def after_centring() -> tuple[Array, Array]:
         drift, squares = sum_over_rows(_shifted_sums, (X, weights), (mean,))

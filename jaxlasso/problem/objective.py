@@ -3,13 +3,22 @@
 import dataclasses
 from typing import Self
 
-from jaxlasso.problem.arrays import Array, cached_on_host, epsilon, huge, namespace, pytree, static, take
+from jaxlasso.problem.arrays import (
+    Array,
+    cached_on_host,
+    epsilon,
+    huge,
+    namespace,
+    pytree,
+    static,
+    take,
+)
 from jaxlasso.problem.data import Data
 from jaxlasso.problem.design import Design, Response
 
 # Units in the last place that a computed correlation may be off by, for 4- and 8-byte numbers.
 # Too few stall a solve and too many blunt it, which only float32 has to fear.
-_ROUNDING_ULPS = {4: 4, 8: 32}
+_ROUNDING_ULPS = {4: 2, 8: 32}
 
 
 @pytree
@@ -59,7 +68,14 @@ class Problem:
     def at(self, alpha: Array) -> Self:
         """The same problem at another alpha, or at each of a vector of them."""
         return type(self)(
-            self.design, self.response, alpha, self.l1, self.l2, self.excluded, self.valid, self.positive
+            self.design,
+            self.response,
+            alpha,
+            self.l1,
+            self.l2,
+            self.excluded,
+            self.valid,
+            self.positive,
         )
 
     def on_slots(self, features: Array) -> Self:

@@ -8,10 +8,16 @@ from jaxlasso.problem.design import Response, RowDesign, Scaling
 from jaxlasso.problem.moments import Moments, centre, require_room_for_gram
 from jaxlasso.problem.sparse_matrix import HostSparse, SparseMatrix
 
-# Beyond this many columns, pivoting on a dense Gram matrix loses to sparse products.
-_GRAM_LIMIT = 192
+# Columns with this share of their entries filled overlap enough to be nearly collinear, and to
+# repay a larger Gram matrix. Sparser ones are quick work for products alone.
+_DENSE_SHARE = 0.02
+_GRAM_LIMITS = {"sparse": 64, "dense": 512}
 # Under a trace each row of a Gram matrix costs a pass over X. This many entries' worth is allowed.
-_GRAM_WORK = 2**26
+_GRAM_WORK = 2**23
+
+
+def _gram_limit(X: SparseMatrix | HostSparse) -> int:
+    return _GRAM_LIMITS["dense" if X.size > _DENSE_SHARE * X.shape[0] * X.shape[1] else "sparse"]
 
 
 @pytree
@@ -24,7 +30,7 @@ class SparseDesign(RowDesign):
 
     @property
     def gram_limit(self) -> int:
-        return min(_GRAM_LIMIT, _GRAM_WORK // self.X.size)
+        return min(_gram_limit(self.X), _GRAM_WORK // self.X.size)
 
     def apply(self, coef: Array) -> Array:
         slopes = coef * self.scaling.inverse_norm
@@ -51,7 +57,7 @@ class HostSparseDesign(SparseDesign):
 
     @property
     def gram_limit(self) -> int:
-        return _GRAM_LIMIT
+        return _gram_limit(self.X)
 
     def for_device(self) -> SparseDesign:
         matrix = SparseMatrix.from_scipy(self.X.matrix)

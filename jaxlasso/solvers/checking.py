@@ -25,7 +25,7 @@ def check(
     imbalance = abs(inside - inner.ridges * coef - inner.thresholds * xp.sign(coef))
     imbalance = (imbalance * (coef != 0)).max(-1)
     # A run shares the last alpha's tableau, whose support is close to theirs and usually larger.
-    error = abs(held.tableau.newton_step(inside - answers.correlation)).max(-1)
+    error = abs(held.tableau.newton_step(inside - answers.correlation) * (coef != 0)).max(-1)
     accurate = xp.maximum(error, imbalance) <= control.tol * abs(coef).max(-1)
 
     # A copy of a column in the support is off by as much as that column, and is no violator.

@@ -4,6 +4,7 @@ FISTA finds the support, and conjugate gradients finish on it. Both need only pr
 """
 
 import dataclasses
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,14 +12,16 @@ import numpy as np
 from jaxlasso.problem.arrays import (
     Array,
     choose,
+    cond,
+    divide,
     largest,
     namespace,
     on_host,
+    put,
     pytree,
-    spread_out,
     while_loop,
 )
-from jaxlasso.problem.certificate import scaled_gap
+from jaxlasso.problem.certificate import feasible_scale, scaled_gap
 from jaxlasso.problem.linear import Krylov, conjugate_gradients, curvature_on
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.control import Control, Schedule
@@ -28,8 +31,25 @@ from jaxlasso.solvers.steps import State, mean_square, proximal_gradient_step, s
 # A round takes FISTA steps until the violation has shrunk by this factor, or this many are taken.
 _REDUCTION = 0.05
 _MAX_STEPS = 200
+# Features beyond twice the support that a round looks at. More save rounds, and slow each step.
+_MIN_CANDIDATES = 1024
 # The smallest curvature that conjugate gradients meet may overstate the true one by this factor.
 _CURVATURE_DOUBT = 10
+# They shrink the residual by at least this factor, so that they get to meet the flat directions.
+_NEWTON_REDUCTION = 0.05
+# They give up on a support once this share of it has changed sign.
+_CROSSING_SHARE = 0.05
+# A step that changes signs is halved, down to this, until it lowers the objective.
+_SHORTEST_STEP = 2**-10
+
+
+@pytree
+class _Finish:
+    coef: Array
+    flattest: Array
+    """The least curvature met on the support, or 0 if the support turned out to be wrong."""
+    change: Array
+    """The largest entry of the Newton step."""
 
 
 def run_matrix_free_round(
@@ -37,40 +57,46 @@ def run_matrix_free_round(
 ) -> Progress:
     xp = namespace(problem.l1)
     problem = problem.at(schedule.alphas[progress.done])
-    if on_host(problem.l1):
-        features = _likely_features(problem, progress)
-        narrow = _narrowed(problem, features)
-        coef, flattest = _improve(narrow, progress.coef[features], control)
-        residual = problem.response.target - narrow.design.apply(coef)
-        coef = spread_out(coef, features, len(problem.l1))
-        correlation = problem.design.correlate(residual)
-        error = problem.design.mean_square(problem.response, coef, residual)
-    else:
-        coef, flattest = _improve(problem, progress.coef, control)
-        correlation, error = problem.design.evaluate(problem.response, coef)
+    features, narrow = _narrowed(problem, progress)
+    finish = _newton(narrow, _descend(narrow, progress.coef[features]), control)
+    residual = problem.response.target - narrow.design.apply(finish.coef)
+    correlation = problem.design.correlate(residual)
+    error = problem.design.mean_square(problem.response, finish.coef, residual)
 
-    violation, rounding = _violations(problem, coef, correlation).max(), problem.rounding(coef)
-    accurate = violation <= _tolerated(control, coef, flattest, rounding)
-    slack = rounding + xp.where(accurate & (problem.thresholds == 0).any(), violation, 0)
-    gap = scaled_gap(problem, coef, correlation, error, slack)
-    certified = accurate & (gap <= control.tol)
-    verdict = Verdict(coef, problem.objective(coef, error), gap, violation, violation, certified)
+    outside = put(xp.array(problem.pull(correlation)), features, 0)
+    violation = _violations(narrow, finish.coef, correlation[features]).max()
+    violation = xp.maximum(violation, (outside - problem.thresholds).max())
+    allowed, rounding = control.tol * abs(finish.coef).max(), narrow.rounding(finish.coef)
+    accurate = violation <= allowed * finish.flattest / _CURVATURE_DOUBT
+    accurate |= (violation <= rounding) & (finish.change <= allowed)
+    # With a threshold of 0 to meet, an accurate answer's own violation is all the slack there is.
+    slack = rounding + xp.where(accurate & (narrow.thresholds == 0).any(), violation, 0)
+    max_scale = feasible_scale(outside, problem.thresholds, slack)
+    gap = scaled_gap(narrow, finish.coef, correlation[features], error, slack, max_scale)
+
+    coef = put(xp.zeros_like(problem.l1), features, finish.coef)
+    objective = narrow.objective(finish.coef, error)
+    verdict = Verdict(
+        coef, objective, gap, violation, finish.change, accurate & (gap <= control.tol)
+    )
     verdict = jax.tree.map(lambda row: row[None], verdict)
     progress = progress.after(verdict, 1, problem, schedule, control)
     return dataclasses.replace(progress, coef=coef, correlation=correlation)
 
 
-def _likely_features(problem: Problem, progress: Progress) -> Array:
-    """The support, and as many again of the features nearest to entering."""
+def _narrowed(problem: Problem, progress: Progress) -> tuple[Any, Problem]:
+    """The support and as many again of the likeliest features, and the problem on those alone.
+
+    A trace cannot vary its shapes, and keeps every feature.
+    """
+    if not on_host(problem.l1):
+        return slice(None), problem
     promise = problem.pull(progress.correlation) - problem.thresholds
     support = progress.coef != 0
     promise[support] = np.inf
-    count = min(2 * int(support.sum()) + 256, len(promise))
-    return np.sort(largest(promise, count, count))
-
-
-def _narrowed(problem: Problem, features: Array) -> Problem:
-    return dataclasses.replace(
+    count = min(2 * int(support.sum()) + _MIN_CANDIDATES, len(promise))
+    features = np.sort(largest(promise, count, count))
+    return features, dataclasses.replace(
         problem,
         design=problem.design.restricted(features),
         l1=problem.l1[features],
@@ -85,20 +111,13 @@ def _violations(problem: Problem, coef: Array, correlation: Array) -> Array:
     return xp.where(coef == 0, xp.maximum(problem.pull(correlation) - thresholds, 0), imbalance)
 
 
-def _tolerated(control: Control, coef: Array, flattest: Array, rounding: Array) -> Array:
-    """The violation that moves no coefficient by more than `tol`, where curvature is `flattest`."""
-    allowed = control.tol * abs(coef).max() * flattest / _CURVATURE_DOUBT
-    return namespace(coef).maximum(allowed, rounding)
-
-
 @pytree
 class _Descent:
     state: State
     steps: Array
 
 
-def _improve(problem: Problem, coef: Array, control: Control) -> tuple[Array, Array]:
-    """Better coefficients, and the least curvature found on their support."""
+def _descend(problem: Problem, coef: Array) -> State:
     xp = namespace(coef)
 
     def violation(state: State) -> Array:
@@ -106,31 +125,58 @@ def _improve(problem: Problem, coef: Array, control: Control) -> tuple[Array, Ar
 
     state = state_at(problem, coef)
     enough = xp.maximum(_REDUCTION * violation(state), problem.rounding(coef))
-    state = while_loop(
+    return while_loop(
         lambda run: (run.steps < _MAX_STEPS) & (violation(run.state) > enough),
         lambda run: _Descent(proximal_gradient_step(problem, run.state), run.steps + 1),
         _Descent(state, xp.zeros((), "int32")),
     ).state
-    return _newton(problem, state, control)
 
 
-def _newton(problem: Problem, state: State, control: Control) -> tuple[Array, Array]:
+def _newton(problem: Problem, state: State, control: Control) -> _Finish:
+    """A Newton step on the support, with coefficients that would change sign stopped at 0."""
     xp, coef, thresholds = namespace(state.scaled_coef), state.scaled_coef, problem.thresholds
-    support, sign, rounding = coef != 0, xp.sign(coef), problem.rounding(coef)
-    bounded = (thresholds > 0) | problem.positive
+    support, sign = coef != 0, xp.sign(coef)
     imbalance = support * (state.correlation - problem.ridges * coef - thresholds * sign)
+    kinked_sign = sign * ((thresholds > 0) | problem.positive)
+    allowed, start = control.tol * abs(coef).max() / _CURVATURE_DOUBT, abs(imbalance).max()
+    floor, max_crossings = (
+        _NEWTON_REDUCTION * problem.rounding(coef),
+        _CROSSING_SHARE * support.sum(),
+    )
 
     def crossed(move: Array) -> Array:
-        return bounded & (sign * (coef + move) < 0)
+        return kinked_sign * (coef + move) < 0
+
+    def flattest(run: Krylov) -> Array:
+        # The solution leans towards the flattest directions more than any one step does.
+        along = divide(run.solution @ imbalance, run.solution @ run.solution, otherwise=1)
+        return xp.minimum(run.flattest, along)
 
     def unfinished(run: Krylov) -> Array:
-        tolerated = _tolerated(control, coef, run.flattest, rounding) / 2
-        return (abs(run.residual).max() > tolerated) & ~crossed(run.solution).any()
+        enough = xp.maximum(
+            xp.minimum(allowed * flattest(run) / 2, _NEWTON_REDUCTION * start), floor
+        )
+        few_cross = xp.count_nonzero(crossed(run.solution)) <= max_crossings
+        return (abs(run.residual).max() > enough) & few_cross
 
-    operator = curvature_on(problem.design, support, problem.ridges)
-    run = conjugate_gradients(operator, imbalance, unfinished)
-    moved = xp.where(crossed(run.solution), 0, coef + run.solution)
-    residual = problem.response.target - problem.design.apply(moved)
-    error = problem.design.mean_square(problem.response, moved, residual)
-    better = problem.objective(moved, error) <= problem.objective(coef, mean_square(problem, state))
-    return choose(better | ~crossed(run.solution).any(), moved, coef), run.flattest
+    run = conjugate_gradients(
+        curvature_on(problem.design, support, problem.ridges), imbalance, unfinished
+    )
+
+    def moved(length: Array) -> Array:
+        return xp.where(crossed(length * run.solution), 0, coef + length * run.solution)
+
+    def shortened() -> Array:
+        before = problem.objective(coef, mean_square(problem, state))
+
+        def worse(length: Array) -> Array:
+            residual = problem.response.target - problem.design.apply(moved(length))
+            error = problem.design.mean_square(problem.response, moved(length), residual)
+            return (length >= _SHORTEST_STEP) & ~(problem.objective(moved(length), error) <= before)
+
+        length = while_loop(worse, lambda length: length / 2, xp.ones((), coef.dtype))
+        return choose(length >= _SHORTEST_STEP, moved(length), coef)
+
+    signs_hold = ~crossed(run.solution).any()
+    new_coef = cond(signs_hold, lambda: coef + run.solution, shortened)
+    return _Finish(new_coef, xp.where(signs_hold, flattest(run), 0), abs(run.solution).max())

@@ -9,8 +9,9 @@ from jaxlasso.solvers.control import Control, Fit, Schedule, status_of
 
 # Rounds in a row that improve nothing, after which the type's precision is taken to be spent.
 _MAX_IDLE_ROUNDS = 3
-# A residual this many times the rounding estimate is still put down to rounding, once stalled.
-_STALLED_ROUNDING = 16
+
+STALLED_ROUNDING = 32
+"""A residual this many times the rounding estimate counts as rounding, once it stops falling."""
 
 
 @pytree
@@ -26,6 +27,13 @@ class Verdict:
     """An estimate of the largest error in a coefficient."""
     certified: Array
 
+    def discarded(self, last_good: Array) -> Self:
+        """A verdict of no progress, with the last good coefficients in place of these."""
+        xp = namespace(last_good)
+        unknown = xp.full_like(self.gap, float("inf"))
+        coef = xp.broadcast_to(last_good, self.coef.shape)
+        return type(self)(coef, unknown, unknown, unknown, unknown, xp.zeros_like(self.certified))
+
 
 @pytree
 class Attempt:
@@ -35,14 +43,21 @@ class Attempt:
     idle_rounds: Array
     best_objective: Array
     best_defect: Array
+    at_rounding: Array
+    """Whether the last round's violation was no more than rounding error."""
+
+    @property
+    def stuck(self) -> Array:
+        """Whether rounds have stopped helping, well short of the type's precision."""
+        return (self.idle_rounds >= _MAX_IDLE_ROUNDS - 1) & ~self.at_rounding
 
     @classmethod
     def first(cls, like: Array) -> Self:
         xp = namespace(like)
         zero, inf = xp.zeros((), "int32"), xp.full((), float("inf"), like.dtype)
-        return cls(zero, zero, inf, inf)
+        return cls(zero, zero, inf, inf, xp.zeros((), bool))
 
-    def after(self, verdict: Verdict) -> Self:
+    def after(self, verdict: Verdict, rounding: Array) -> Self:
         xp = namespace(verdict.coef)
         objective = verdict.objective[0]
         defect = xp.maximum(verdict.error[0], verdict.violation[0])
@@ -53,6 +68,7 @@ class Attempt:
             idle_rounds=xp.where(improved, 0, self.idle_rounds + 1),
             best_objective=xp.fmin(objective, self.best_objective),
             best_defect=xp.fmin(defect, self.best_defect),
+            at_rounding=verdict.violation[0] <= STALLED_ROUNDING * rounding,
         )
 
 
@@ -76,7 +92,7 @@ class Progress:
     ) -> Self:
         """Keep the certified alphas among the first `count` rows, up to the first that is not."""
         xp = namespace(verdict.coef)
-        attempt = self.attempt.after(verdict)
+        attempt = self.attempt.after(verdict, problem.rounding(verdict.coef[0]))
         offsets = xp.arange(len(verdict.gap), dtype="int32")
         n_certified = xp.cumprod(verdict.certified & (offsets < count)).sum(dtype="int32")
         stalled = attempt.idle_rounds >= _MAX_IDLE_ROUNDS
@@ -86,8 +102,9 @@ class Progress:
                 return dataclasses.replace(self, attempt=attempt)
             control.report(int(n_finished))
 
-        at_rounding = verdict.violation[0] <= _STALLED_ROUNDING * problem.rounding(verdict.coef[0])
-        converged = (n_certified > 0) | (stalled & at_rounding & (verdict.gap[0] <= control.tol))
+        converged = (n_certified > 0) | (
+            stalled & attempt.at_rounding & (verdict.gap[0] <= control.tol)
+        )
         kept = slice(n_finished) if on_host(n_finished) else slice(None)
         rows = xp.where(
             offsets < n_finished, schedule.rows[self.done + offsets], len(schedule.rows)

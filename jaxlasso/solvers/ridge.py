@@ -20,11 +20,10 @@ from jaxlasso.problem.linear import (
 from jaxlasso.problem.moments import GramDesign, require_room_for_gram, weighted_gram
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.control import Control, Fit, Schedule, status_of
+from jaxlasso.solvers.progress import STALLED_ROUNDING
 
 # Corrections against the true residual. Each gains several digits, or there are none to gain.
 _MAX_CORRECTIONS = 6
-# As in the tuned route: a residual this many times the rounding estimate is still rounding.
-_STALLED_ROUNDING = 16
 
 
 def for_factoring(problem: Problem) -> Problem:
@@ -119,7 +118,7 @@ def solve_direct(problem: Problem, factor: RidgeFactor, control: Control) -> Fit
         zeros, response.correlation, response.mean_square, zeros[0], xp.zeros((), "int32")
     )
     state = while_loop(unfinished, correct, start)
-    slack = _STALLED_ROUNDING * problem.rounding(state.coef)
+    slack = STALLED_ROUNDING * problem.rounding(state.coef)
     gap = scaled_gap(single, state.coef, state.correlation, state.mean_square, slack)
     converged = (abs(imbalance(state)).max() <= slack) & (gap <= control.tol)
     status = xp.where(

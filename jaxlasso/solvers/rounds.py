@@ -3,7 +3,16 @@
 import dataclasses
 from typing import Self
 
-from jaxlasso.problem.arrays import Array, choose, cond, divide, namespace, on_host, pytree, take
+from jaxlasso.problem.arrays import (
+    Array,
+    choose,
+    cond,
+    divide,
+    namespace,
+    on_host,
+    pytree,
+    take,
+)
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.checking import check
 from jaxlasso.solvers.control import Control, Schedule
@@ -70,7 +79,9 @@ def run_round(
     predicted = progress.correlation + search.slope * (alphas[-1] - search.alpha)
     promise = xp.maximum(problem.pull(predicted) - thresholds, search.excess)
     n_in_use = xp.count_nonzero(progress.coef)
-    quota = xp.maximum(xp.minimum(xp.count_nonzero((promise > 0) & (progress.coef == 0)), n_in_use), _MIN_QUOTA)
+    quota = xp.maximum(
+        xp.minimum(xp.count_nonzero((promise > 0) & (progress.coef == 0)), n_in_use), _MIN_QUOTA
+    )
     held = held.refreshed(problem, progress.coef, promise, quota)
 
     def inflated() -> Array:
@@ -94,24 +105,31 @@ def run_round(
     tableau, answers = solve_exactly(held.tableau, task)
     held = dataclasses.replace(held, tableau=tableau)
     verdict, correlation, excess = check(batch, inner, held, answers, control)
+    last = count - 1
+    # Should rounding wreck a tableau, the next round starts from the last good point.
+    sound = verdict.objective[last] <= problem.response.mean_square
+    verdict = cond(sound, lambda: verdict, lambda: verdict.discarded(progress.coef))
     advanced = progress.after(verdict, count, problem, schedule, control)
     if on_host(count) and advanced.done == schedule.length:
         return dataclasses.replace(search, progress=advanced), held
 
-    last, n_finished = count - 1, advanced.done - progress.done
-    # Should rounding ever wreck a tableau, the next round starts over from the last good point.
-    sound = xp.isfinite(verdict.objective[last])
-    reached = verdict.coef[last], correlation[last]
-    coef, new_correlation = choose(sound, reached, (progress.coef, progress.correlation))
+    n_finished, coef = advanced.done - progress.done, verdict.coef[last]
+    new_correlation = choose(sound, correlation[last], progress.correlation)
     fall = search.alpha - alphas[last]
-    growing = (xp.count_nonzero((coef != 0) & (progress.coef == 0)) > _FAST_GROWTH * quota) & (advanced.done == 0)
+    growing = (xp.count_nonzero((coef != 0) & (progress.coef == 0)) > _FAST_GROWTH * quota) & (
+        advanced.done == 0
+    )
     max_inflation = xp.where(progress.attempt.rounds == 0, float("inf"), _DEFLATION * inflation)
-    drifted = ~sound | (verdict.error[last] > _DRIFT * abs(coef).max())
+    drifted = ~sound | ~answers.settled[last] | (verdict.error[last] > _DRIFT * abs(coef).max())
     return Search(
         progress=dataclasses.replace(advanced, coef=coef, correlation=new_correlation),
         alpha=alphas[last],
-        slope=cond(fall > 0, lambda: (progress.correlation - new_correlation) / fall, lambda: search.slope),
-        excess=xp.where(sound & (n_finished < count), excess[xp.minimum(n_finished, last)], -float("inf")),
+        slope=cond(
+            fall > 0, lambda: (progress.correlation - new_correlation) / fall, lambda: search.slope
+        ),
+        excess=xp.where(
+            sound & (n_finished < count), excess[xp.minimum(n_finished, last)], -float("inf")
+        ),
         stride=xp.where(n_finished == count, 2 * count, xp.maximum(n_finished, 1)),
         max_inflation=xp.where(growing, xp.maximum(max_inflation, 1), 1),
         drifted=drifted | (advanced.attempt.idle_rounds == 1),

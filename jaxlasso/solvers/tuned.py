@@ -4,6 +4,7 @@ With NumPy data the ladder is climbed as the solve runs, and only the rungs it v
 compiled. Under a trace the rungs are nested branches, of which only those needed are run.
 """
 
+import dataclasses
 import math
 
 from jaxlasso.problem.arrays import Array, choose, cond, namespace, on_host, while_loop
@@ -42,51 +43,65 @@ def capacities(design: Design, *, padded: bool) -> list[int]:
 
 
 def solve_tuned(problem: Problem, init: Array | None, control: Control) -> Fit:
-    xp, n_features = namespace(problem.l1), len(problem.l1)
     schedule = Schedule.of(problem, control)
     coef, correlation = _starting_point(problem.at(schedule.alphas[0]), init)
-    progress = Progress(
-        Fit.blank(problem), xp.zeros((), "int32"), Attempt.first(coef), coef, correlation
+    done = namespace(coef).zeros((), "int32")
+    progress = Progress(Fit.blank(problem), done, Attempt.first(coef), coef, correlation)
+    rungs = capacities(problem.design, padded=on_host(coef))
+    if len(problem.alpha) > 1 and len(coef) <= SHARED_GRAM:
+        problem = problem.summarised()
+    return _climb(problem, schedule, control, Search.starting(progress, schedule), None, rungs)
+
+
+def _climb(
+    problem: Problem,
+    schedule: Schedule,
+    control: Control,
+    search: Search,
+    held: WorkingSet | None,
+    rungs: list[int],
+) -> Fit:
+    """Finish the schedule, on the first of `rungs` and then, if need be, on the rest."""
+    if not rungs:
+        return _without_gram(problem, schedule, control, search.progress)
+    capacity, n_features = rungs[0], len(problem.l1)
+    if 2 * capacity >= n_features:
+        problem = problem.summarised()
+    if held is None:
+        held = WorkingSet.empty(problem, capacity, schedule.alphas[0])
+    else:
+        held = held.grown(problem, capacity)
+    # A float32 Gram matrix can be too coarse for nearly collinear columns, where products are not.
+    hands_over = problem.l1.dtype.itemsize < 8
+    room = n_features if capacity >= n_features else _FULLNESS * capacity
+
+    def suits_this_rung(progress: Progress) -> Array:
+        suits = (progress.done < schedule.length) & ((progress.coef != 0).sum() <= room)
+        return suits & ~progress.attempt.stuck if hands_over else suits
+
+    search, held = while_loop(
+        lambda state: suits_this_rung(state[0].progress),
+        lambda state: run_round(problem, schedule, control, *state),
+        (search, held),
+    )
+    if capacity >= n_features and not hands_over:
+        return search.progress.fit
+    return cond(
+        search.progress.done < schedule.length,
+        lambda: _climb(problem, schedule, control, search, held, rungs[1:]),
+        lambda: search.progress.fit,
     )
 
-    def unfinished(progress: Progress) -> Array:
-        return progress.done < schedule.length
 
-    def climb(problem: Problem, search: Search, held: WorkingSet | None, rungs: list[int]) -> Fit:
-        if not rungs:
-            if not on_host(coef):
-                problem = problem.for_products()
-            return while_loop(
-                unfinished,
-                lambda progress: run_matrix_free_round(problem, schedule, control, progress),
-                search.progress,
-            ).fit
-
-        capacity = rungs[0]
-        if 2 * capacity >= n_features:
-            problem = problem.summarised()
-        if held is None:
-            held = WorkingSet.empty(problem, capacity, schedule.alphas[0])
-        else:
-            held = held.grown(problem, capacity)
-        room = n_features if capacity >= n_features else _FULLNESS * capacity
-        search, held = while_loop(
-            lambda s: unfinished(s[0].progress) & ((s[0].progress.coef != 0).sum() <= room),
-            lambda s: run_round(problem, schedule, control, *s),
-            (search, held),
-        )
-        if capacity >= n_features:
-            return search.progress.fit
-        return cond(
-            unfinished(search.progress),
-            lambda: climb(problem, search, held, rungs[1:]),
-            lambda: search.progress.fit,
-        )
-
-    rungs = capacities(problem.design, padded=on_host(coef))
-    if len(problem.alpha) > 1 and n_features <= SHARED_GRAM:
-        problem = problem.summarised()
-    return climb(problem, Search.starting(progress, schedule), None, rungs)
+def _without_gram(problem: Problem, schedule: Schedule, control: Control, start: Progress) -> Fit:
+    # The host centres only the columns that each round looks at.
+    problem = problem if on_host(problem.l1) else problem.for_products()
+    attempt = dataclasses.replace(Attempt.first(start.coef), rounds=start.attempt.rounds)
+    return while_loop(
+        lambda progress: progress.done < schedule.length,
+        lambda progress: run_matrix_free_round(problem, schedule, control, progress),
+        dataclasses.replace(start, attempt=attempt),
+    ).fit
 
 
 def _starting_point(problem: Problem, init: Array | None) -> tuple[Array, Array]:

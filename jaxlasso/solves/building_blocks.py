@@ -104,7 +104,7 @@ def cd_step(problem: Problem, state: State) -> State:
 
 @compiled
 def fista_step(problem: Problem, state: State) -> State:
-    """One accelerated proximal gradient step. It finds its own length, and restarts on overshoot."""
+    """One accelerated proximal gradient step. It finds its length, and restarts on overshoot."""
     return steps.proximal_gradient_step(problem, state)
 
 

@@ -19,6 +19,8 @@ from jaxlasso.solves.solution import AdaptiveSolution, Solution
 # No alpha zeroes a ridge fit. As in glmnet, its grid is that of this L1 ratio.
 _MIN_GRID_L1_RATIO = 1e-3
 _DEFAULT_GRID_EPS = 1e-3
+# `alpha_max` is raised by this many rounding errors, so that any solve at it finds nothing.
+_ROUNDED_UP = 6
 
 
 def weights_from(pilot: Array, nu: Array, eps: Array) -> Array:
@@ -56,8 +58,8 @@ class Posed:
             free_only = dataclasses.replace(problem, excluded=problem.excluded | (problem.l1 > 0))
             coef = solve(free_only, None, Control(control.tol, control.max_iter)).coef[0]
             correlation, _ = problem.design.evaluate(problem.response, coef)
-        pull = problem.pull(correlation)
-        pull = xp.where(problem.excluded | (pull <= problem.rounding(coef)), 0, pull)
+        pull, rounding = problem.pull(correlation), problem.rounding(coef)
+        pull = xp.where(problem.excluded | (pull <= rounding), 0, pull + _ROUNDED_UP * rounding)
         return xp.where(problem.valid, divide(pull, problem.l1).max(), float("nan"))
 
     def alphas(self, grid: Grid | Array, control: Control) -> Array:

@@ -120,7 +120,7 @@ def control_from(
     if solver == "auto" and stopping != "gap":
         raise ValueError('stopping="coef_change" needs solver="cd" or solver="fista".')
     if isinstance(max_iter, numbers.Real):
-        max_iter = min(max_iter, 2**31 - 1)  # type: ignore[type-var]
+        max_iter = min(max_iter, 2**31 - 1)
     return Control(
         as_numbers("tol", tol, dtype), as_numbers("max_iter", max_iter, np.int32), solver, stopping
     )

@@ -123,6 +123,16 @@ def test_least_squares_with_more_columns_than_rows_interpolates(dtype):
     np.testing.assert_allclose(jl.Lasso(0).fit(X, y).predict(X), y, atol=1e4 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("shape", [(30, 8), (40, 300), (3000, 5)])
+def test_nothing_enters_at_alpha_max_in_float32(shape):
+    for seed in range(30):
+        X, y = simulated(*shape, seed, dtype=np.float32)
+        path = jl.LassoIC(alphas=2, eps=0.5).fit(X, y)
+        assert not path.coef_path_[0].any()
+        assert not jl.Lasso(path.alphas_[0]).fit(X, y).coef_.any()
+        assert jl.Lasso(0.999 * path.alphas_[0]).fit(X, y).coef_.any()
+
+
 def test_running_out_of_rounds_is_reported_with_an_honest_gap():
     X, y = simulated(40, 300)
     solution = jl.solve_lasso(X, y, 0.001, max_iter=1)

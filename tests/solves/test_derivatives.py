@@ -126,4 +126,4 @@ def test_awkward_columns_give_finite_derivatives_and_diagnostics_none():
     by_X, by_weights, by_init = jax.jit(jax.jacrev(outputs, (0, 1, 2)))(X, weights, np.ones(5))
     assert np.isfinite(by_X).all()
     assert by_weights[0, [0, 3]].sum() == pytest.approx(-1)
-    assert not (by_init.any() or by_X[1].any() or by_weights[1].any() or by_weights[0, 2])
+    assert not any(part.any() for part in (by_init, by_X[1], by_weights[1], by_weights[0, 2]))

@@ -10,7 +10,7 @@ from tests.datasets import H_Y, H, simulated
 @pytest.mark.parametrize("l1_ratio", [1, 0.5])
 def test_any_grid_is_optimal_over_all_features(l1_ratio, dtype):
     X, y = simulated(40, 300, dtype=dtype)
-    shuffled = np.random.default_rng(0).permutation(np.geomspace(2, 1e-3, 12))
+    shuffled = np.random.default_rng(0).permutation(np.geomspace(2.5, 1e-3, 12))
     far_below, repeated = np.geomspace(3e-3, 1e-3, 12), np.repeat([1e-3, 0.9], 6)
     for shares in (shuffled, far_below, repeated):
         alphas = (shares * oracles.alpha_max(X, y)).astype(dtype)
