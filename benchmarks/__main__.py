@@ -6,6 +6,7 @@ import warnings
 import jax
 
 from benchmarks import report
+from benchmarks.peers import PEERS, USUAL, installed
 from benchmarks.races import RACES, Setup
 
 parser = argparse.ArgumentParser(prog="python dev.py benchmark", description=__doc__)
@@ -14,6 +15,7 @@ parser.add_argument("--data", help="a folder of extra data sets, as .npz files")
 parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu", help="where jaxlasso runs")
 parser.add_argument("--large", action="store_true", help="use 10,000 x 50,000 and 1,000,000 x 500")
 parser.add_argument("--only", default="", help="run only the cases whose name contains this")
+parser.add_argument("--peers", nargs="*", choices=PEERS, default=USUAL, help="whom to race")
 parser.add_argument("--seed", type=int, default=2027)
 parser.add_argument("--chart", help="where to save a chart of the speed-ups")
 options = parser.parse_args()
@@ -22,7 +24,14 @@ if unknown := set(options.races) - set(RACES):
 
 jax.config.update("jax_enable_x64", True)
 warnings.simplefilter("ignore")
-setup = Setup(options.seed, options.data, options.device, options.only, options.large)
+setup = Setup(
+    options.seed,
+    options.data,
+    options.device,
+    options.only,
+    options.large,
+    installed(options.peers),
+)
 print(report.machine(options.device), report.HEADER, sep="\n\n")
 rows = []
 for name in options.races or RACES:

@@ -32,6 +32,7 @@ class Setup:
     device: str
     only: str
     large: bool
+    peers: list
 
     def _chosen(self, candidates):
         return ((case, *case.load()) for case in candidates if self.only in case.name)
@@ -43,6 +44,9 @@ class Setup:
         return (
             item for item in self._chosen(candidates) if self.large or item[1].size <= max_entries
         )
+
+    def rivals(self, X, y, alphas, l1_ratio=1.0):
+        return peers.contenders(self.peers, X, y, alphas, l1_ratio)
 
     def sparse(self):
         return self._chosen(cases.sparse_cases(self.seed, self.folder))
@@ -71,10 +75,6 @@ def _exact(X, y, alphas, **model):
     return lambda coefs: worst_gap(X, y, alphas, coefs, **model) <= TARGET_GAP
 
 
-def _peers(X, y, alphas, l1_ratio=1.0, names=peers.USUAL):
-    return peers.contenders(peers.installed(names), X, y, alphas, l1_ratio)
-
-
 def _alphas(X, y, shares=(0.1, 0.01, 0.001)):
     large = not isinstance(X, np.ndarray) or X.size >= _LARGE
     # In float32, peers cannot reach the target gap much below the first share.
@@ -93,7 +93,9 @@ def fits(setup):
                 "Lasso.fit": ours.estimator(jl.Lasso, X, y, setup.device, alpha),
                 "solve_lasso": ours.jitted("jit", ours.solve, setup.device, X, y, alpha),
             }
-            rows = list(_rows(case, label, _exact(X, y, alpha), _peers(X, y, [alpha]), entrants))
+            rows = list(
+                _rows(case, label, _exact(X, y, alpha), setup.rivals(X, y, [alpha]), entrants)
+            )
             yield from rows
             gradient = ours.jitted("jit", ours.solve_with_gradient, setup.device, X, y, alpha)
             solve = dataclasses.replace(rows[1].ours, name="solve_lasso")
@@ -108,7 +110,7 @@ def elastic_nets(setup):
                 "ElasticNet.fit": ours.estimator(jl.ElasticNet, X, y, setup.device, 2 * alpha)
             }
             accurate = _exact(X, y, 2 * alpha, l1_ratio=0.5)
-            yield from _rows(case, label, accurate, _peers(X, y, [2 * alpha], 0.5), entrants)
+            yield from _rows(case, label, accurate, setup.rivals(X, y, [2 * alpha], 0.5), entrants)
 
 
 def paths(setup):
@@ -118,7 +120,7 @@ def paths(setup):
             "lasso_path": ours.jitted("jit", ours.path, setup.device, X, y, alphas),
             "vmap over alphas": ours.jitted("jit", ours.vmapped_solve, setup.device, X, y, alphas),
         }
-        yield from _rows(case, "", _exact(X, y, alphas), _peers(X, y, alphas), entrants)
+        yield from _rows(case, "", _exact(X, y, alphas), setup.rivals(X, y, alphas), entrants)
 
 
 def _pilot_sizes(X, y):
@@ -133,8 +135,8 @@ def _adaptive_path(solve, X, y, alphas, tol):
     return np.asarray(solve(X * sizes, y, np.asarray(alphas), 1.0, tol)) * sizes
 
 
-def _built_from_peers(X, y, run):
-    for peer in _peers(X, y, [1.0]):
+def _built_from_peers(setup, X, y, run):
+    for peer in setup.rivals(X, y, [1.0]):
         yield dataclasses.replace(peer, run=functools.partial(run, peers.PEERS[peer.name][1]))
 
 
@@ -144,7 +146,10 @@ def adaptive_fits(setup):
         sizes = _pilot_sizes(X, y)
         for label, alpha in _alphas(X * sizes, y, (0.01, 0.001)):
             rivals = _built_from_peers(
-                X, y, lambda solve, tol, X=X, y=y, a=alpha: _adaptive_path(solve, X, y, [a], tol)
+                setup,
+                X,
+                y,
+                lambda solve, tol, X=X, y=y, a=alpha: _adaptive_path(solve, X, y, [a], tol),
             )
             entrants = {
                 "AdaptiveLasso.fit": ours.estimator(jl.AdaptiveLasso, X, y, setup.device, alpha)
@@ -173,6 +178,9 @@ def cross_validations(setup):
             jl.LassoCV, X, y, setup.device, alphas=alphas, result=lambda m: m.coef_path_
         )
         result = measure(entrant, _exact(X, y, alphas))
+        if "scikit-learn" not in setup.peers:
+            yield Row("LassoCV", case.kind, case.name, result, [])
+            continue
         model = linear_model.LassoCV(
             alphas=alphas, tol=_first_fold_exact(X, y, alphas), max_iter=20_000, n_jobs=2
         )
@@ -194,7 +202,9 @@ def adaptive_cross_validations(setup):
         X, y = X.astype(float), y.astype(float)
         sizes = _pilot_sizes(X, y)
         alphas = _grid(X * sizes, y, 1e-4)
-        rivals = _built_from_peers(X, y, functools.partial(_looped_cross_validation, X, y, alphas))
+        rivals = _built_from_peers(
+            setup, X, y, functools.partial(_looped_cross_validation, X, y, alphas)
+        )
         entrant = ours.estimator(
             jl.AdaptiveLassoCV, X, y, setup.device, alphas=alphas, result=lambda m: m.coef_path_
         )
@@ -202,14 +212,14 @@ def adaptive_cross_validations(setup):
         yield from _rows(case, "", accurate, rivals, {"AdaptiveLassoCV": entrant})
 
 
-def _loop_rows(case, problems, alpha, entrants):
+def _loop_rows(setup, case, problems, alpha, entrants):
     def accurate(coefs):
         return all(_exact(*problems[i], alpha)(coefs[i]) for i in range(0, len(problems), 10))
 
     def loop(solve, tol):
         return [solve(X, y, np.array([alpha]), 1.0, tol) for X, y in problems]
 
-    return _rows(case, "", accurate, _built_from_peers(*problems[0], loop), entrants)
+    return _rows(case, "", accurate, _built_from_peers(setup, *problems[0], loop), entrants)
 
 
 def batches(setup):
@@ -223,7 +233,9 @@ def batches(setup):
             "100 targets, Lasso.fit": ours.estimator(jl.Lasso, X, Y.T, setup.device, 0.1),
             "100 targets, vmap": ours.jitted("jit", over_y, setup.device, X, Y, 0.1),
         }
-        yield from _loop_rows(cases.simulated(kind, n, p, 0, 0), [(X, y) for y in Y], 0.1, entrants)
+        yield from _loop_rows(
+            setup, cases.simulated(kind, n, p, 0, 0), [(X, y) for y in Y], 0.1, entrants
+        )
     for n, p in [(60, 8), (100, 20)]:
         problems = [cases.correlated(n, p, 0.5, setup.seed + i) for i in range(1000)]
         arrays = map(np.stack, zip(*problems, strict=True))
@@ -231,7 +243,11 @@ def batches(setup):
             "jit", jax.vmap(ours.solve, (0, 0, None, None)), setup.device, *arrays, 0.05
         )
         yield from _loop_rows(
-            cases.simulated("small", n, p, 0, 0), problems, 0.05, {"1,000 problems, vmap": entrant}
+            setup,
+            cases.simulated("small", n, p, 0, 0),
+            problems,
+            0.05,
+            {"1,000 problems, vmap": entrant},
         )
 
 
@@ -242,7 +258,9 @@ def sparse(setup):
                 "sparse Lasso.fit": ours.estimator(jl.Lasso, X, y, setup.device, alpha),
                 "sparse solve_lasso": ours.jitted("jit", ours.solve, setup.device, X, y, alpha),
             }
-            yield from _rows(case, label, _exact(X, y, alpha), _peers(X, y, [alpha]), entrants)
+            yield from _rows(
+                case, label, _exact(X, y, alpha), setup.rivals(X, y, [alpha]), entrants
+            )
         alphas = _grid(X, y, 0.03)
         entrants = {
             "sparse path, LassoIC": ours.estimator(
@@ -250,7 +268,7 @@ def sparse(setup):
             ),
             "sparse lasso_path": ours.jitted("jit", ours.path, setup.device, X, y, alphas),
         }
-        yield from _rows(case, "", _exact(X, y, alphas), _peers(X, y, alphas), entrants)
+        yield from _rows(case, "", _exact(X, y, alphas), setup.rivals(X, y, alphas), entrants)
 
 
 def predictions(setup):
@@ -274,7 +292,11 @@ def plain_solvers(setup):
                     )
                 }
                 yield from _rows(
-                    case, label, _exact(X, y, alpha), _peers(X, y, [alpha], names=[name]), entrants
+                    case,
+                    label,
+                    _exact(X, y, alpha),
+                    peers.contenders([name], X, y, [alpha]),
+                    entrants,
                 )
 
 
@@ -283,11 +305,11 @@ def statgpu(setup):
     from statgpu.linear_model import AdaptiveLasso
 
     name, device = ("statgpu cuda", "cuda") if setup.device == "gpu" else ("statgpu", "cpu")
-    for case, X, y in setup.dense(max_entries=10**6):
+    for case, X, y in setup.dense(max_entries=10**6 if device == "cpu" else np.inf):
         ((label, alpha),) = _alphas(X, y, (0.1,))
         entrants = {"Lasso.fit / statgpu": ours.estimator(jl.Lasso, X, y, setup.device, alpha)}
         yield from _rows(
-            case, label, _exact(X, y, alpha), _peers(X, y, [alpha], names=[name]), entrants
+            case, label, _exact(X, y, alpha), peers.contenders([name], X, y, [alpha]), entrants
         )
         rival = Contender(
             name,

@@ -10,6 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.ticker import NullFormatter
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlasso.inference.refit import Inference
@@ -52,8 +53,10 @@ def _alpha_axis(ax: Axes, alphas: np.ndarray) -> None:
         ax.set_xscale("log")
     else:
         ax.set_xscale("symlog", linthresh=positive.min(initial=1))
-    if alphas.max() > alphas.min():
-        ax.set_xlim(alphas.max(), alphas.min())
+    ax.autoscale_view()
+    ax.xaxis.set_inverted(True)
+    if positive.max(initial=0) > 10 * positive.min(initial=np.inf):
+        ax.xaxis.set_minor_formatter(NullFormatter())
     ax.set_xlabel("alpha")
 
 
@@ -111,7 +114,6 @@ def plot_path(
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=label, parse_math=False, usetex=False)
     _alpha_axis(ax, alphas)
-    ax.autoscale_view(scalex=False)
     ax.set_ylabel("coefficient")
     return ax
 
@@ -149,7 +151,7 @@ def plot_selection(model: Any, *, target: int = 0, ax: Axes | None = None) -> Ax
         ax.axvline(
             float(alpha), color="0.2", linestyle=style, linewidth=1, label=f"{name}: {alpha:.3g}"
         )
-    _alpha_axis(ax, alphas[np.isfinite(loss)] if np.isfinite(loss).any() else alphas)
+    _alpha_axis(ax, alphas)
     ax.set_ylabel(label)
     ax.legend()
     return ax

@@ -38,9 +38,10 @@ def _device_for(choice: Any, X: Any, effort: int) -> Any:
         return jax.local_devices(backend="cpu")[0]
     if choice == "auto":
         # Tall data is read once, however many fits follow.
-        large = isinstance(X, np.ndarray) and X.size * (
-            1 if suits_gram(X, shared=True) else effort
-        ) >= _GPU_CROSSOVER
+        large = (
+            isinstance(X, np.ndarray)
+            and X.size * (1 if suits_gram(X, shared=True) else effort) >= _GPU_CROSSOVER
+        )
         return next((gpu for gpu in _gpus() if _has_room(gpu, X)), None) if large else None
     if not _gpus():
         raise ValueError(
