@@ -172,6 +172,8 @@ def _first_fold_exact(X, y, alphas):
 
 def cross_validations(setup):
     for case, X, y in setup.dense(max_entries=10**7):
+        if X.size >= _LARGE and len(X) <= X.shape[1] and not setup.large:
+            continue
         # scikit-learn takes minutes for the last decade on wide data.
         alphas = _grid(X, y, 1e-3 if len(X) > X.shape[1] else 1e-2)
         entrant = ours.estimator(
@@ -198,7 +200,7 @@ def _looped_cross_validation(X, y, alphas, solve, tol):
 
 
 def adaptive_cross_validations(setup):
-    for case, X, y in setup.dense(max_entries=3 * 10**6):
+    for case, X, y in setup.dense(max_entries=10**6):
         X, y = X.astype(float), y.astype(float)
         sizes = _pilot_sizes(X, y)
         alphas = _grid(X * sizes, y, 1e-4)

@@ -10,7 +10,7 @@ import numpy as np
 
 TARGET_GAP = 1e-6
 # A contender drops out once a run takes this many times the fastest peer's.
-_HOPELESS = 1.5
+_HOPELESS = 1.3
 
 
 def alpha_max(X, y):
@@ -56,10 +56,10 @@ def timed(function):
     return time.perf_counter() - start, output
 
 
-def warm_time(function, budget=0.6):
+def warm_time(function, budget=0.25):
     """The median of as many runs as fit the budget, and at least one."""
     # Let the thread pools of whatever ran before go to sleep.
-    time.sleep(0.15)
+    time.sleep(0.1)
     times = [timed(function)[0]]
     while len(times) < 200 and sum(times) < (budget if len(times) >= 3 else 4 * budget):
         times.append(timed(function)[0])
@@ -74,7 +74,7 @@ def measure(contender, accurate, to_beat=math.inf):
         for tol in contender.tolerances:
             seconds, output = timed(lambda tol=tol: contender.run(tol))
             first = seconds if math.isnan(first) else first
-            reached, hopeless = accurate(output), seconds > _HOPELESS * to_beat + 0.05
+            reached, hopeless = accurate(output), seconds > _HOPELESS * to_beat + 0.02
             if reached and hopeless:
                 return Result(contender.name, seconds, first)
             if reached:

@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlasso.estimators.engine import Engine, running
+from jaxlasso.estimators.refitting import refit_in_float64
 from jaxlasso.estimators.validation import (
     check_numbers,
     explain_invalid,
@@ -21,8 +22,8 @@ from jaxlasso.estimators.validation import (
     prediction_matrix,
     require_finite,
     training_inputs,
+    warn_unless_counts,
 )
-from jaxlasso.inference.refit import Refit, refit_selected
 from jaxlasso.inference.summary import Summary, Table
 from jaxlasso.problem.arrays import Array
 from jaxlasso.problem.moments import Moments
@@ -133,6 +134,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _attributes(self, solution: Solution, null_objective: Array) -> dict[str, Any]:
         attributes = {
+            "alpha_": solution.alpha,
             "coef_": solution.coef,
             "intercept_": solution.intercept,
             "n_iter_": solution.n_iter,
@@ -160,15 +162,12 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         warnings.warn(message, ConvergenceWarning, stacklevel=6)
 
     def _infer(self, engine: Engine, inputs: Inputs, coef: Array) -> Any:
+        warn_unless_counts(inputs.sample_weight)
         free = False if self.penalty_weights is None else np.asarray(self.penalty_weights) == 0
-        results = []
-        for target, selected in enumerate((coef != 0) | free):
-            options = Refit(
-                np.asarray(0.95, coef.dtype), self.fit_intercept, int(selected.sum()) or 1
-            )
-            results.append(
-                engine.run(refit_selected, one_target(inputs, target), selected, options)
-            )
+        results = [
+            refit_in_float64(engine, one_target(inputs, target), selected, self.fit_intercept)
+            for target, selected in enumerate((coef != 0) | free)
+        ]
         return jax.tree.map(lambda *fields: np.stack(fields), *results)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -199,10 +198,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if not hasattr(self, "inference_"):
             raise ValueError("summary() needs inference: set compute_inference=True and fit again.")
         names, several = getattr(self, "feature_names_in_", None), self.coef_.ndim == 2
-        alphas = np.broadcast_to(
-            getattr(self, "alpha_", self.__dict__.get("alpha", np.nan)),
-            len(np.atleast_2d(self.coef_)),
-        )
+        alphas = np.atleast_1d(self.alpha_)
         return Summary(
             [
                 Table.of(

@@ -1,15 +1,19 @@
 """The estimators that choose alpha by an information criterion."""
 
+import dataclasses
 from typing import Any
 
 from jaxlasso.estimators.base import one_target
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
 from jaxlasso.estimators.streaming import StreamingEstimator
+from jaxlasso.estimators.validation import warn_unless_counts
 from jaxlasso.problem.arrays import Array
+from jaxlasso.problem.data import moments_of, suits_gram
+from jaxlasso.problem.moments import Moments
 from jaxlasso.selection.criteria import Criterion, Scoring, score_path
 from jaxlasso.solvers.control import Solver, Stopping
-from jaxlasso.solves.inputs import Inputs
+from jaxlasso.solves.inputs import Inputs, compiled
 from jaxlasso.solves.options import Model, require_one_of
 from jaxlasso.solves.solution import Solution
 
@@ -17,9 +21,17 @@ from jaxlasso.solves.solution import Solution
 _WORTHWHILE_GAIN = 0.01
 
 
+@compiled
+def _shared_moments(inputs: Inputs) -> Moments | None:
+    """Tall data is read once, for the path, its scores and any extension."""
+    tall = suits_gram(inputs.X, shared=True)
+    return moments_of(inputs.X, inputs.y, inputs.sample_weight) if tall else None
+
+
 class _CriterionJudge(Judge):
     def __init__(self, engine: Engine, inputs: Inputs, criterion: Criterion) -> None:
-        self.engine, self.inputs, self.scoring = engine, inputs, Scoring(criterion)
+        self.engine, self.scoring = engine, Scoring(criterion)
+        self.inputs = dataclasses.replace(inputs, moments=engine.run(_shared_moments, inputs))
 
     def scores(self, model: Model, path: Solution) -> tuple[Array, Array]:
         scores = self.engine.run(score_path, self.inputs, path.coef, path.intercept, self.scoring)
@@ -36,6 +48,7 @@ class CriterionEstimator(SearchEstimator, StreamingEstimator):
 
     def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
         require_one_of("criterion", self.criterion, Criterion)
+        warn_unless_counts(inputs.sample_weight)
         return self._search(
             engine,
             inputs,

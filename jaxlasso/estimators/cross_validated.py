@@ -79,6 +79,8 @@ class CrossValidatedEstimator(SearchEstimator):
 
     def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
         require_one_of("rule", self.rule, Rule)
+        if isinstance(self.cv, np.ndarray) and self.cv.ndim == 1:
+            raise ValueError("cv looks like a fold label per row. Pass PredefinedSplit(labels).")
         splitter, n_rows = check_cv(self.cv), inputs.X.shape[0]
         data = np.empty((n_rows, 0)), inputs.y[0], context["groups"]
         folds = Folds.from_pairs(splitter.split(*data), splitter.get_n_splits(*data), n_rows)

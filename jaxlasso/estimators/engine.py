@@ -15,7 +15,7 @@ from jaxlasso.solvers.control import Control
 from jaxlasso.solves.inputs import Inputs
 
 # Entries of X, times the effort, from which a GPU is faster even though it must compile first.
-_GPU_CROSSOVER = 4 * 10**9
+_GPU_CROSSOVER = 10**10
 
 
 def _gpus() -> list[Any]:

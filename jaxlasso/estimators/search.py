@@ -1,6 +1,7 @@
 """What the estimators that choose alpha share: a grid that grows until its best point is inside."""
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -27,12 +28,18 @@ _MAX_EXTENSIONS = 12
 @compiled
 def _path(
     inputs: Inputs, model: Model, grid: Grid | Array, control: Control
-) -> tuple[Solution, Array]:
-    """The path, and the objective at 0."""
+) -> tuple[Solution, Array, Array]:
+    """The path, the objective at 0, and whether its last model leaves a clear signal unfitted."""
     posed = pose(inputs.prepared(model, shared=True), model, control)
-    return posed.solve(
-        posed.alphas(grid, control), None, control
-    ), posed.data.response.mean_square / 2
+    path = posed.solve(posed.alphas(grid, control), None, control)
+    problem, n_rows = posed.problem(path.alpha[-1]), posed.data.n_rows
+    coef = path.coef[-1] * problem.design.scaling.norm
+    correlation, error = problem.design.evaluate(problem.response, coef)
+    # Noise alone seldom correlates with any column by more than this.
+    noise = (math.sqrt(2 * math.log(2 * len(coef))) + 1) * (error / n_rows) ** 0.5
+    unfitted = (problem.pull(correlation) * ~problem.excluded).max() > noise
+    unfitted &= (error > inputs.error_floor) & ((coef != 0).sum() < n_rows / 2)
+    return path, problem.response.mean_square / 2, unfitted
 
 
 class Judge:
@@ -59,28 +66,17 @@ class Curve:
     scores: Array
     status: Array
     null_objective: Array
+    unfitted: bool
+    """Whether a signal has yet to enter, as when one column's units dwarf the others'."""
 
     @property
     def mean(self) -> Array:
         return mean_and_error(self.scores)[0]
 
-    def on_plateau(self, judge: Judge) -> bool:
-        """Whether the grid ends level with its best, while most features have yet to enter.
-
-        That happens when one column's units dwarf the others', which enter far below it.
-        """
-        mean, error = mean_and_error(self.scores)
-        level = mean[-1] <= mean.min() + error[mean.argmin()]
-        room = min(judge.inputs.n_features, judge.inputs.weight)
-        return bool(level and 0 < np.count_nonzero(self.path.coef[-1]) < room / 2)
-
-    def open_below(self, judge: Judge) -> bool:
-        return self.mean.argmin() == len(self.scores) - 1 or self.on_plateau(judge)
-
     def followed_by(self, other: "Curve") -> "Curve":
         parts = ((curve.path, curve.scores, curve.status) for curve in (self, other))
         path, scores, status = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
-        return Curve(self.options, path, scores, status, self.null_objective)
+        return Curve(self.options, path, scores, status, self.null_objective, other.unfitted)
 
 
 class SearchEstimator(LinearEstimator):
@@ -141,7 +137,6 @@ class SearchEstimator(LinearEstimator):
             **self._attributes(solution, best.null_objective),
             **self._curve_attributes(best, curves),
             **{f"{name}_": value for name, value in best.options.items()},
-            "alpha_": solution.alpha,
             "path_alphas_": best.path.alpha,
             "path_features_": entered,
             "path_coef_": best.path.coef[:, entered],
@@ -155,11 +150,13 @@ class SearchEstimator(LinearEstimator):
         )
         model = self._model(inputs, **options)
         engine.expect(count * (1 + judge.solves_per_alpha))
-        path, null = engine.run(_path, inputs, model, grid, self._control(inputs), solves=count)
+        path, null, unfitted = engine.run(
+            _path, inputs, model, grid, self._control(inputs), solves=count
+        )
         if path.status.max() == Status.INVALID:
             self._check_status(inputs, path.status)
         scores, status = judge.scores(model, path)
-        return Curve(options, path, scores, np.maximum(status, path.status), null)
+        return Curve(options, path, scores, np.maximum(status, path.status), null, bool(unfitted))
 
     def _extended(self, engine: Engine, judge: Judge, curves: list[Curve]) -> list[Curve]:
         """Lengthen every candidate's grid alike, and keep as much as brought a better score."""
@@ -167,7 +164,7 @@ class SearchEstimator(LinearEstimator):
         kept = curves
         for _ in range(_MAX_EXTENSIONS if self.alphas > 1 else 0):
             best = _best(curves)
-            downwards = best.open_below(judge)
+            downwards = best.unfitted or best.mean.argmin() == len(best.scores) - 1
             if not downwards and (best.mean.argmin() > 0 or curves is not kept):
                 break
             longer = []
@@ -180,7 +177,7 @@ class SearchEstimator(LinearEstimator):
             curves, score = longer, _best(kept).mean.min()
             if _best(curves).mean.min() < score - judge.worthwhile_gain(score):
                 kept = curves
-            elif not _best(curves).on_plateau(judge):
+            elif not _best(curves).unfitted:
                 break
         return kept
 

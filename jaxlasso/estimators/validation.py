@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import warnings
 from typing import Any
 
 import jax
@@ -113,6 +114,25 @@ def checked_weights(sample_weight: Any, n_rows: int) -> Array | None:
     return weights
 
 
+def warn_unless_counts(weights: Array | None) -> None:
+    if weights is not None and weights.sum() < np.count_nonzero(weights) / 4:
+        warnings.warn(
+            "Criteria and standard errors take sample weights as counts of rows, and these sum to "
+            f"only {weights.sum():.3g}. If they are relative, divide them by their mean.",
+            UserWarning,
+            stacklevel=7,
+        )
+
+
+def _require_feature_order(estimator: Any) -> None:
+    names = list(getattr(estimator, "feature_names_in_", ()))
+    for option in ("penalty_weights", "pilot") if names else ():
+        values = getattr(estimator, option, None)
+        labels = list(values.keys()) if hasattr(values, "keys") else names  # type: ignore[union-attr]
+        if labels != names and set(labels) == set(names):
+            raise ValueError(f"{option} is used by position. Reorder it with {option}[X.columns].")
+
+
 def training_inputs(
     estimator: Any, X: Any, y: Any, sample_weight: Any, *, reset: bool, needs_rows: bool
 ) -> tuple[Inputs, bool]:
@@ -127,6 +147,7 @@ def training_inputs(
         isinstance(X, np.memmap) and not needs_rows and X.shape[-1] <= min(len(X), SHARED_GRAM)
     )
     X = _checked_matrix(estimator, X, reset=reset, keep_mapped=streams)
+    _require_feature_order(estimator)
     y = _checked_vector(y, "y", X.shape[0])
     weights, targets = checked_weights(sample_weight, len(y)), y.reshape(len(y), -1).T
     if streams:

@@ -122,7 +122,7 @@ def refit_selected(inputs: Inputs, selected: Array, options: Refit) -> Inference
     X, y, weights = inputs.X, inputs.y, inputs.sample_weight
     data = prepare(X, y, weights, options.fit_intercept, moments=inputs.moments)
     xp, scaling, nan = namespace(selected), data.design.scaling, float("nan")
-    selected = selected & (scaling.norm > 0)
+    known, selected = ~xp.isnan(selected).any(), (selected != 0) & (scaling.norm > 0)
     capacity = min(options.max_selected or len(selected), data.design.max_rank)
     if on_host(selected):
         capacity = min(capacity, selected.sum())
@@ -131,7 +131,7 @@ def refit_selected(inputs: Inputs, selected: Array, options: Refit) -> Inference
     features = xp.where(selected[features], features, len(selected))
     coef, mean_square, inverse, rank = _least_squares(data, features)
 
-    n, fitted = data.weight, data.valid & (selected.sum() <= capacity)
+    n, fitted = data.weight, known & data.valid & (selected.sum() <= capacity)
     df = n - rank - options.fit_intercept
     variance = xp.where(fitted & (df > 0), divide(n * mean_square, df), nan)
     leverage = take(scaling.offset * scaling.inverse_norm, features)
@@ -195,7 +195,7 @@ def refit_inference(
         [0.141, nan]
     """
     inputs = Inputs.of(X, y, sample_weight)
-    selected = as_numbers("selected", selected, bool, (inputs.n_features,))
+    selected = as_numbers("selected", selected, inputs.dtype, (inputs.n_features,))
     level = as_numbers("level", level, inputs.dtype)
     options = Refit(level, as_flag("fit_intercept", fit_intercept), max_selected)
     return refit_selected(inputs, selected, options)

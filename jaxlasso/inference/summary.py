@@ -66,6 +66,8 @@ class Table:
             f"R² {result.r_squared:.3f}, residual SD {result.residual_std:.4g} "
             f"on {result.df_resid:,.10g} df"
         )
+        if result.df_resid > result.n_obs - len(lines) + 0.5:
+            facts += ". Some are collinear, so their separate effects mean nothing"
         return cls(title, facts if result.df_resid > 0 else _NO_FREEDOM, rows)
 
     def text(self) -> str:

@@ -2,7 +2,9 @@
 
 from typing import Any, TypeAlias
 
-from jaxlasso.problem.arrays import Array, divide, namespace, pytree, static
+import numpy as np
+
+from jaxlasso.problem.arrays import Array, divide, namespace, on_host, pytree, static
 from jaxlasso.problem.dense import dense_design, tall_design
 from jaxlasso.problem.design import Design, Response
 from jaxlasso.problem.moments import Moments, centre, dense_moments, gram_design
@@ -16,6 +18,8 @@ Matrix: TypeAlias = Any
 _CHEAP_GRAM = 256
 # Up to this many, it pays as soon as there are several fits to share it.
 SHARED_GRAM = 4096
+# Predictions that the host holds at once when it scores a path.
+_MAX_PREDICTIONS = 2**21
 
 
 def is_sparse(X: Matrix) -> bool:
@@ -48,6 +52,9 @@ def mean_squared_error(
     """The weighted mean squared error of one model, or of a path."""
     if isinstance(X, Moments):
         return X.mean_squared_error(coef, intercept)
+    if on_host(coef) and coef.ndim == 2 and len(coef) > 1 and len(coef) * len(y) > _MAX_PREDICTIONS:
+        halves = zip(np.array_split(coef, 2), np.array_split(intercept, 2), strict=True)
+        return np.concatenate([mean_squared_error(X, y, sample_weight, *half) for half in halves])
     squares = (y - linear_prediction(X, coef, intercept)) ** 2
     if sample_weight is None:
         return squares.mean(-1)

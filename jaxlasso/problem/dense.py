@@ -57,9 +57,8 @@ class DenseDesign(RowDesign):
         return products * self.scaling.inverse_norm
 
     def for_products(self) -> "CentredDesign":
-        columns = self.X - self.scaling.offset
-        columns *= self.scaling.inverse_norm
-        return CentredDesign(self.scaling, self.weights, columns.T)
+        columns = self._scaled((self.X - self.scaling.offset).T, self.scaling.inverse_norm)
+        return CentredDesign(self.scaling, self.weights, columns)
 
     def restricted(self, features: Array) -> "CentredDesign":
         scaling = jax.tree.map(lambda values: values[features], self.scaling)
@@ -104,7 +103,13 @@ class DenseDesign(RowDesign):
         else:
             columns = take(self.X, features).T
         columns -= take(self.scaling.offset, features)[:, None]
-        columns *= take(self.scaling.inverse_norm, features)[:, None]
+        return self._scaled(columns, take(self.scaling.inverse_norm, features))
+
+    def _scaled(self, columns: Array, inverse_norm: Array) -> Array:
+        # A large offset, rounded to float32, leaves part of the mean behind.
+        if self.fit_intercept and columns.dtype.itemsize < 8:
+            columns -= (columns @ self.weights)[:, None]
+        columns *= inverse_norm[:, None]
         return columns
 
 

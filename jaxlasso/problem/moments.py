@@ -2,7 +2,16 @@
 
 from typing import Self
 
-from jaxlasso.problem.arrays import Array, cond, divide, namespace, on_host, pytree, take
+from jaxlasso.problem.arrays import (
+    Array,
+    cond,
+    divide,
+    exact_numerics,
+    namespace,
+    on_host,
+    pytree,
+    take,
+)
 from jaxlasso.problem.batching import anywhere_in_batch
 from jaxlasso.problem.blocks import PRODUCT_ROWS, sum_over_rows
 from jaxlasso.problem.design import Design, Response, Scaling, variance_from
@@ -50,6 +59,7 @@ class Moments:
     xy: Array
     yy: Array
 
+    @exact_numerics
     def merge(self, other: Self) -> Self:
         """The statistics of both sets of rows together. The order does not matter."""
         if self.xy.shape != other.xy.shape:
@@ -74,6 +84,7 @@ class Moments:
             yy=own * self.yy + theirs * other.yy + own * theirs * dy**2,
         )
 
+    @exact_numerics
     def mean_squared_error(self, coef: Array, intercept: Array) -> Array:
         """The weighted mean squared error of one model, or of a path, on these rows."""
         bias = self.y_mean - intercept - coef @ self.x_mean

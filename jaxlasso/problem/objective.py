@@ -10,6 +10,7 @@ from jaxlasso.problem.arrays import (
     huge,
     namespace,
     pytree,
+    root,
     static,
     take,
 )
@@ -98,7 +99,7 @@ class Problem:
 
     def rounding(self, coef: Array) -> Array:
         """The error that the floating-point type leaves in a correlation at `coef`."""
-        size = self.response.mean_square**0.5 + (coef * coef).sum(-1) ** 0.5
+        size = root(self.response.mean_square) + root((coef * coef).sum(-1))
         return _ROUNDING_ULPS[coef.dtype.itemsize] * epsilon(coef.dtype) * size
 
     def objective(self, coef: Array, mean_square: Array) -> Array:

@@ -193,6 +193,8 @@ class HostSparse:
         """Convert any SciPy format, sharing its arrays where possible and never changing them."""
         if matrix.ndim != 2:
             raise ValueError(f"X must have rows and columns, but has shape {matrix.shape}.")
+        if matrix.dtype.kind == "c":
+            raise ValueError(f"X must hold real numbers, but has type {matrix.dtype}.")
         columns = scipy.sparse.csc_array(matrix.astype(dtype, copy=False))
         if not columns.has_canonical_format:
             columns = columns.copy()

@@ -68,5 +68,7 @@ def information_criterion(
     """
     require_one_of("criterion", criterion, Criterion)
     inputs = Inputs.of(X, y, sample_weight)
+    if path.coef.shape[-1] != inputs.n_features:
+        raise ValueError(f"X has {inputs.n_features} columns, but the path {path.coef.shape[-1]}.")
     coef, intercept = path.coef.astype(inputs.dtype), path.intercept.astype(inputs.dtype)
     return score_path(inputs, coef, intercept, Scoring(criterion))

@@ -10,7 +10,12 @@ from jaxlasso.solvers.working_set import WorkingSet
 
 
 def check(
-    problem: Problem, inner: Problem, held: WorkingSet, answers: Answers, control: Control
+    problem: Problem,
+    inner: Problem,
+    held: WorkingSet,
+    start: Array,
+    answers: Answers,
+    control: Control,
 ) -> tuple[Verdict, Array, Array]:
     """The verdict, the correlations, and how far each feature's pull is above its threshold.
 
@@ -35,6 +40,12 @@ def check(
     full_coef = spread_out(coef, held.features, n_features)
     violation = (excess * (full_coef == 0)).max(-1)
     feasible = violation <= slack
+    if coef.dtype.itemsize < 8:
+        # A violation lost in float32's rounding can still move a nearly dependent column far. Only
+        # a round that starts here, holds every such column and goes nowhere rules that out.
+        doubtful = (excess > -slack[:, None]) & (full_coef == 0)
+        moved = abs(coef - start).max(-1) > control.tol * abs(coef).max(-1)
+        accurate &= ~(doubtful & (moved[:, None] | held.outside(n_features))).any(-1)
     max_scale = cond(
         feasible.all(),
         lambda: xp.ones_like(slack),

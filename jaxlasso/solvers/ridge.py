@@ -20,10 +20,12 @@ from jaxlasso.problem.linear import (
 from jaxlasso.problem.moments import GramDesign, require_room_for_gram, weighted_gram
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.control import Control, Fit, Schedule, status_of
-from jaxlasso.solvers.progress import STALLED_ROUNDING
+from jaxlasso.solvers.progress import STALLED_ROUNDING, ridge_is_lost
 
 # Corrections against the true residual. Each gains several digits, or there are none to gain.
 _MAX_CORRECTIONS = 6
+# Solves of the dual system, for 4- and 8-byte numbers. Each after the first refines it.
+_DUAL_STEPS = {4: 3, 8: 2}
 
 
 def for_factoring(problem: Problem) -> Problem:
@@ -44,7 +46,8 @@ class RidgeFactor:
     def of(cls, design: Design, ridges: Array, excluded: Array) -> Self:
         xp, eps, kept = namespace(ridges), epsilon(ridges.dtype), ~excluded
         # The least ridge term that keeps a rounded Gram matrix positive definite.
-        ridges = xp.maximum(ridges, max(eps**0.5, 4 * eps * len(ridges)))
+        floor = max(eps**0.5, 4 * eps * len(ridges))
+        exact, ridges = ridges, xp.maximum(ridges, floor)
         gram = design.summary if isinstance(design, RefinedDesign) else design
         if isinstance(gram, GramDesign):
             matrix = gram.matrix * (kept[:, None] & kept) + xp.diag(ridges)
@@ -53,9 +56,27 @@ class RidgeFactor:
             return cls(None, kept / (1 + ridges))
         n_rows, root_weights = len(design.weights), design.weights**0.5
         require_room_for_gram(n_rows, ridges.dtype.itemsize)
+        # Where more columns than rows have a smaller term, it alone decides between them.
+        deciding = xp.sort(xp.where(kept, exact, 1))[min(n_rows, len(exact) - 1)]
+        ridges = xp.maximum(exact, xp.where(deciding > 0, xp.minimum(floor, deciding / 64), floor))
         kernel = sum_over_rows(weighted_gram, (design.columns, kept / ridges), (), PRODUCT_ROWS)
-        kernel = kernel * root_weights * root_weights[:, None] + xp.eye(n_rows, dtype=kernel.dtype)
+        kernel = kernel * root_weights * root_weights[:, None]
+        kernel += xp.maximum(1, 2 * eps * kernel.trace()) * xp.eye(n_rows, dtype=kernel.dtype)
         return cls(xp.linalg.cholesky(kernel), kept / ridges, dual=True)
+
+    def first_guess(self, problem: Problem) -> Array:
+        """On wide data, the dual solution: unlike a correction, it cannot leave the rows' span."""
+        design, coef = problem.design, 0 * self.inverse_ridges
+        if not self.dual:
+            return coef
+        assert isinstance(design, CentredDesign)
+        root_weights, dual = design.weights**0.5, 0 * design.weights
+        for _ in range(_DUAL_STEPS[coef.dtype.itemsize]):
+            residual = root_weights * (problem.response.target - design.apply(coef))
+            step = cholesky_solve(self.lower, residual - dual)
+            dual = dual + step
+            coef = coef + self.inverse_ridges * (design.columns @ (root_weights * step))
+        return coef
 
     def precondition(self, design: Design, residual: Array) -> Array:
         if self.lower is None:
@@ -113,14 +134,17 @@ def solve_direct(problem: Problem, factor: RidgeFactor, control: Control) -> Fit
             state.coef + move, correlation, mean_square, abs(move).max(), state.count + 1
         )
 
-    zeros, response = xp.zeros_like(problem.l1), problem.response
-    start = _Refinement(
-        zeros, response.correlation, response.mean_square, zeros[0], xp.zeros((), "int32")
-    )
+    guess, response = factor.first_guess(problem), problem.response
+    evaluated = response.correlation, response.mean_square
+    if factor.dual:
+        evaluated = problem.design.evaluate(response, guess)
+    start = _Refinement(guess, *evaluated, 0 * guess[0], xp.zeros((), "int32"))
     state = while_loop(unfinished, correct, start)
     slack = STALLED_ROUNDING * problem.rounding(state.coef)
     gap = scaled_gap(single, state.coef, state.correlation, state.mean_square, slack)
     converged = (abs(imbalance(state)).max() <= slack) & (gap <= control.tol)
+    if not factor.dual:
+        converged &= ~ridge_is_lost(single, state.coef)
     status = xp.where(
         schedule.length > 0, status_of(converged, ~converged), Fit.blank(problem).status
     )

@@ -8,6 +8,7 @@ from jaxlasso.problem.arrays import (
     choose,
     cond,
     divide,
+    epsilon,
     namespace,
     on_host,
     pytree,
@@ -30,6 +31,8 @@ _RIDGE_REACH = 0.5
 _INNER_PRECISION = 1e-3
 # A Newton correction above this share of the coefficients means that the tableau has drifted.
 _DRIFT = 1e-2
+# Units in the last place of the correlations below which polishing ignores a violation.
+_POLISH_ULPS = 16
 
 # A small alpha on a set that lacks most of the support overfits, with pivots that are later undone.
 # So while this share of the admitted features enters the support, the thresholds are inflated: to
@@ -90,6 +93,9 @@ def run_round(
 
     inflation = cond(search.max_inflation > 1, inflated, lambda: search.max_inflation)
     inner, start = batch.on_slots(held.features), take(progress.coef, held.features)
+    correlation, rounding = take(progress.correlation, held.features), problem.rounding(start)
+    # A round that only polishes works with numbers no larger than the correlations.
+    fine = xp.minimum(rounding, _POLISH_ULPS * epsilon(start.dtype) * abs(correlation).max())
     task = Subproblem(
         alphas=alphas,
         count=count,
@@ -97,14 +103,14 @@ def run_round(
         l2=inner.l2,
         swept_alpha=held.swept_alpha,
         coef=start,
-        correlation=take(progress.correlation, held.features),
-        rounding=problem.rounding(start),
+        correlation=correlation,
+        rounding=xp.where(progress.attempt.at_rounding & (count == 1), fine, rounding),
         precision=_INNER_PRECISION * control.tol,
         positive=xp.asarray(problem.positive),
     )
     tableau, answers = solve_exactly(held.tableau, task)
     held = dataclasses.replace(held, tableau=tableau)
-    verdict, correlation, excess = check(batch, inner, held, answers, control)
+    verdict, correlation, excess = check(batch, inner, held, start, answers, control)
     last = count - 1
     # Should rounding wreck a tableau, the next round starts from the last good point.
     sound = verdict.objective[last] <= problem.response.mean_square

@@ -11,9 +11,9 @@ from jaxlasso.problem.arrays import Array, choose, cond, namespace, on_host, whi
 from jaxlasso.problem.data import SHARED_GRAM
 from jaxlasso.problem.design import Design
 from jaxlasso.problem.objective import Problem
-from jaxlasso.solvers.control import Control, Fit, Schedule
+from jaxlasso.solvers.control import Control, Fit, Schedule, Status
 from jaxlasso.solvers.matrix_free import run_matrix_free_round
-from jaxlasso.solvers.progress import Attempt, Progress
+from jaxlasso.solvers.progress import Attempt, Progress, ridge_is_lost
 from jaxlasso.solvers.rounds import Search, run_round
 from jaxlasso.solvers.working_set import WorkingSet
 
@@ -50,7 +50,12 @@ def solve_tuned(problem: Problem, init: Array | None, control: Control) -> Fit:
     rungs = capacities(problem.design, padded=on_host(coef))
     if len(problem.alpha) > 1 and len(coef) <= SHARED_GRAM:
         problem = problem.summarised()
-    return _climb(problem, schedule, control, Search.starting(progress, schedule), None, rungs)
+    fit = _climb(problem, schedule, control, Search.starting(progress, schedule), None, rungs)
+    if problem.design.max_rank == len(coef) or (on_host(coef) and not problem.l2.any()):
+        return fit
+    unresolved = (fit.status == Status.CONVERGED.value) & ridge_is_lost(problem, fit.coef)
+    status = namespace(coef).where(unresolved, Status.STALLED.value, fit.status)
+    return dataclasses.replace(fit, status=status)
 
 
 def _climb(

@@ -19,6 +19,7 @@ from jax import lax
 
 from jaxlasso.problem.arrays import (
     Array,
+    divide,
     epsilon,
     exact_numerics,
     jvp_of_perturbed,
@@ -103,9 +104,11 @@ def differentiable(solve: Callable[..., Fit], linear_solve: LinearSolve) -> Call
 
     @batched_as_rows
     def solve_each_alpha(rhs: Array, problem: Problem, supports: Array) -> Array:
-        return lax.map(
+        # Conjugate gradients square their input, which a very large or small tangent cannot bear.
+        size = abs(rhs).max(-1, keepdims=True)
+        return size * lax.map(
             lambda row: linear_solve(row[0], problem.at(row[1]), row[2]),
-            (rhs.swapaxes(0, 1), problem.alpha, supports),
+            (divide(rhs, size).swapaxes(0, 1), problem.alpha, supports),
         ).swapaxes(0, 1)
 
     solve_implicitly = jax.custom_jvp(solve)

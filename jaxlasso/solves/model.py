@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from jaxlasso.problem.arrays import Array, divide, namespace, on_host, pytree
+from jaxlasso.problem.arrays import Array, divide, huge, namespace, on_host, pytree
 from jaxlasso.problem.data import Data
 from jaxlasso.problem.objective import Penalty, Problem, penalise
 from jaxlasso.solvers.control import Control, Fit, Status
@@ -25,8 +25,9 @@ _ROUNDED_UP = 6
 
 def weights_from(pilot: Array, nu: Array, eps: Array) -> Array:
     xp, size = namespace(pilot), abs(pilot) + eps
-    weights = xp.where(size == 0, 1, size) ** -nu
-    return xp.where((size == 0) & (nu > 0), float("inf"), weights)
+    # An overflow is masked before the power, whose derivative it would turn into NaN.
+    infinite = (nu > 0) & (size**nu < 1 / huge(size.dtype))
+    return xp.where(infinite, float("inf"), xp.where(infinite | (size == 0), 1, size) ** -nu)
 
 
 @pytree

@@ -49,7 +49,7 @@ def require_one_of(name: str, value: Any, choices: Any) -> None:
 
 def as_flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False, not {value!r}. It cannot be traced.")
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
 

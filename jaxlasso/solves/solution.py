@@ -3,11 +3,13 @@
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxlasso.problem.arrays import exact_numerics, pytree
 from jaxlasso.problem.data import linear_prediction
 from jaxlasso.solvers.control import Status
 from jaxlasso.solves.inputs import as_matrix
+from jaxlasso.solves.options import as_numbers
 
 
 @pytree
@@ -43,6 +45,9 @@ class Solution:
             raise ValueError(
                 f"X has {X.shape[1]} columns, but the model was fitted on {self.coef.shape[-1]}."
             )
+        if isinstance(X, np.ndarray) and X.dtype.kind != "f":
+            # JAX would wrap large integers around to 32 bits.
+            X = as_numbers("X", X, self.coef.dtype, X.shape)
         return linear_prediction(X, self.coef, self.intercept)
 
 

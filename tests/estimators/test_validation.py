@@ -112,3 +112,11 @@ def test_a_fit_holds_at_most_one_and_a_half_copies_of_x(estimator, shape, dtype)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * X.nbytes + 512**2 * X.itemsize
+
+
+def test_labelled_options_in_another_order_and_fold_labels_are_refused():
+    frame = pd.DataFrame(H, columns=list("abc"))
+    with pytest.raises(ValueError, match="penalty_weights is used by position"):
+        jl.Lasso(penalty_weights=pd.Series({"c": 0, "a": 1, "b": 1})).fit(frame, H_Y)
+    with pytest.raises(ValueError, match="PredefinedSplit"):
+        jl.LassoCV(cv=np.arange(4) % 2).fit(H, H_Y)

@@ -84,3 +84,16 @@ def test_the_summary_of_several_targets_and_of_no_inference():
         jl.Lasso(compute_inference=True).fit(X, y).set_params(compute_inference=False).fit(
             X, y
         ).summary()
+
+
+@pytest.mark.filterwarnings("ignore:.*float32 is not precise enough")
+def test_an_estimator_refits_float32_data_in_float64():
+    rng = np.random.default_rng(0)
+    year = rng.integers(2016, 2021, 500)
+    X = np.c_[year, rng.normal(size=500), year**2].astype(np.float32)
+    y = ((year - 2018) ** 2 + rng.normal(size=500)).astype(np.float32)
+    model = jl.Lasso(1e9, compute_inference=True).fit(X, y)
+    assert np.isnan(model.inference_.coef).all()
+    model.set_params(alpha=1e3, penalty_weights=[0, 1, 0]).fit(X, y).set_params(alpha=7)
+    assert_is_ols(model.inference_, X, y, np.array([True, False, True]), rtol=1e-5)
+    assert "alpha = 1000" in str(model.summary())

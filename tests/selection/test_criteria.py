@@ -54,3 +54,8 @@ def test_wide_data_gets_a_sparse_model(estimator):
 def test_a_noiseless_fit_keeps_only_the_true_features():
     X, _ = simulated(50, 12)
     assert np.flatnonzero(jl.AdaptiveLassoIC().fit(X, X[:, 3] - X[:, 7]).coef_).tolist() == [3, 7]
+
+
+def test_weights_that_are_not_counts_are_pointed_out():
+    with pytest.warns(UserWarning, match="divide them by their mean"):
+        jl.LassoIC().fit(*simulated(50, 12), np.full(50, 1 / 50))

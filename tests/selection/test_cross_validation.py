@@ -159,3 +159,12 @@ def test_defaults_on_real_data(name, estimator):
     model = estimator().fit(X, y)
     expected, _ = oracles.exact_lasso(X, y, model.alpha_, adaptive_weights=model.weights_)
     np.testing.assert_allclose(model.coef_, expected, atol=1e-4 * abs(expected).max() + 1e-12)
+
+
+@pytest.mark.parametrize("estimator", [jl.LassoCV, jl.ElasticNetCV, jl.LassoIC])
+@pytest.mark.parametrize("dollar_effect", [0, 2e-5])
+def test_signals_far_below_a_column_of_dollars_are_found(estimator, dollar_effect):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.lognormal(11, 1, 500), rng.integers(1990, 2024, 500), rng.random((500, 2)) < 0.5]
+    y = X @ [dollar_effect, 0, 3, -2] + rng.normal(size=500)
+    np.testing.assert_allclose(estimator().fit(X, y).coef_[2:], [3, -2], atol=0.2)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 
 import jaxlasso as jl
@@ -39,3 +40,20 @@ def test_the_pilot_on_collinear_data_with_free_and_excluded_features(name, dtype
     expected = oracles.ridge_pilot(X, y, penalty_weights=weights)
     oracles.assert_coef_close(X, model.pilot_coef_, expected, 1e-8 if dtype == np.float64 else 1e-3)
     np.testing.assert_allclose(model.weights_, 1 / (abs(model.pilot_coef_) + 1e-8), rtol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e2, 1e4, 1e7])
+def test_wide_data_in_large_units(scale, dtype):
+    X, y = simulated(20, 40)
+    X, y, weights = (scale * X).astype(dtype), y.astype(dtype), np.ones(20)
+    U, values, V = np.linalg.svd(X - X.mean(0, dtype=float), full_matrices=False)
+    expected = (y @ U * values / (values**2 + 20 * 0.01))[:-1] @ V[:-1]
+    solution = jl.solve_ridge(X, y, 0.01, sample_weight=weights)
+    assert solution.converged
+    oracles.assert_coef_close(X, solution.coef, expected)
+
+
+def test_a_ridge_term_lost_in_rounding_is_not_called_converged():
+    X, y = simulated(20, 40, dtype=np.float32)
+    with pytest.warns(ConvergenceWarning, match="not precise enough"):
+        jl.ElasticNet(0.01, l1_ratio=0).fit(1e4 * X, y)

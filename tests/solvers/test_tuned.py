@@ -142,3 +142,21 @@ def test_running_out_of_rounds_is_reported_with_an_honest_gap():
     assert solution.gap == pytest.approx(
         oracles.relative_gap(X, y, np.asarray(solution.coef), 0.001), rel=1e-6
     )
+
+
+@pytest.mark.parametrize("share", [1e-4, 5e-5])
+def test_float32_when_the_support_fills_the_rows(share):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 100)).astype(np.float32)
+    y = (X[:, :5] @ [3, -2, 1, 1, 2] + rng.normal(size=40)).astype(np.float32)
+    alpha = share * oracles.alpha_max(X, y)
+    oracles.assert_coef_close(
+        X, jl.Lasso(alpha).fit(X, y).coef_, oracles.exact_lasso(X, y, alpha)[0], 1e-3
+    )
+
+
+def test_a_mean_that_float32_cannot_hold():
+    X, y = simulated(40, 100)
+    X, y = (X + 1e6).astype(np.float32), y.astype(np.float32)
+    expected, _ = oracles.exact_lasso(X, y, 0.02)
+    oracles.assert_coef_close(X, jl.Lasso(0.02).fit(X, y).coef_, expected, 1e-3)

@@ -127,3 +127,13 @@ def test_awkward_columns_give_finite_derivatives_and_diagnostics_none():
     assert np.isfinite(by_X).all()
     assert by_weights[0, [0, 3]].sum() == pytest.approx(-1)
     assert not any(part.any() for part in (by_init, by_X[1], by_weights[1], by_weights[0, 2]))
+
+
+def test_extremes_leave_derivatives_finite():
+    with jax.enable_x64(False):
+        slope = jax.grad(lambda pilot: jl.adaptive_weights(pilot, 4.0)[0])(jnp.array([1.0, 0]))
+        np.testing.assert_allclose(slope, [-4, 0])
+        assert np.isfinite(jax.grad(lambda y: jl.alpha_max(H, y))(jnp.ones(4))).all()
+        pull_back = jax.vjp(_size, 1.0)[1]
+        for scale in (1e-22, 1e22):
+            assert pull_back(scale)[0] / scale == pytest.approx(-6)

@@ -83,3 +83,9 @@ def test_precision_follows_the_data(X, y, expected):
 def test_float64_becomes_float32_with_x64_off():
     with jax.enable_x64(False):
         assert jl.solve_lasso(H, H_Y, 1).coef.dtype == np.float32
+
+
+def test_large_integers_do_not_wrap_around_and_merging_is_strict():
+    with jax.enable_x64(False), jax.numpy_rank_promotion("raise"):
+        solution = jl.solve_lasso(jl.moments(H, H_Y).merge(jl.moments(H, H_Y)), None, 1)
+        assert solution.predict(np.full((1, 3), 3 * 10**9)) == pytest.approx(3e9, rel=1e-5)
