@@ -167,7 +167,7 @@ def _first_fold_exact(X, y, alphas):
         )[1]
         if _exact(X, y, alphas)(coefs.T):
             return tol
-    return tol
+    return None
 
 
 def cross_validations(setup):
@@ -183,10 +183,10 @@ def cross_validations(setup):
         if "scikit-learn" not in setup.peers:
             yield Row("LassoCV", case.kind, case.name, result, [])
             continue
-        model = linear_model.LassoCV(
-            alphas=alphas, tol=_first_fold_exact(X, y, alphas), max_iter=20_000, n_jobs=2
-        )
-        rival = Result("scikit-learn", warm_time(functools.partial(model.fit, X, y)))
+        rival = Result("scikit-learn", note="inexact")
+        if tol := _first_fold_exact(X, y, alphas):
+            model = linear_model.LassoCV(alphas=alphas, tol=tol, max_iter=20_000, n_jobs=2)
+            rival = Result("scikit-learn", warm_time(functools.partial(model.fit, X, y)))
         yield Row("LassoCV", case.kind, case.name, result, [rival])
 
 

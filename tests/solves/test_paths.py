@@ -21,7 +21,9 @@ def test_any_grid_is_optimal_over_all_features(l1_ratio, dtype):
             expected, _ = oracles.exact_lasso(X, y, alpha, l1_ratio=l1_ratio)
             oracles.assert_coef_close(X, coef, expected, 1e-4 if dtype == np.float64 else 1e-3)
     np.testing.assert_allclose(
-        path.predict(X), path.coef @ X.T + path.intercept[:, None], atol=1e-4
+        path.predict(X),
+        np.asarray(path.coef) @ X.T + np.asarray(path.intercept)[:, None],
+        atol=1e-4,
     )
 
 
