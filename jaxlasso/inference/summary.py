@@ -38,11 +38,11 @@ class Table:
 
     @classmethod
     def of(cls, title: str, result: Inference, names: Sequence[Any] | None) -> "Table":
-        kept = np.flatnonzero(~np.isnan(result.coef))
+        kept = np.flatnonzero(~np.isnan(np.asarray(result.coef)))
         fields = result.coef, result.stderr, result.tvalues, result.pvalues, *result.conf_int.T
         labels = feature_labels(names, len(result.coef), kept)
         lines = list(zip(labels, *(np.asarray(field)[kept] for field in fields), strict=True))
-        if not np.isnan(result.intercept):
+        if not np.isnan(float(result.intercept)):
             test = result.intercept_stderr, result.intercept_tvalue, result.intercept_pvalue
             lines.insert(0, ("(intercept)", result.intercept, *test, *result.intercept_conf_int))
 
