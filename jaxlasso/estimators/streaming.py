@@ -3,16 +3,9 @@
 import warnings
 from typing import Any, Self
 
-import jax
-import numpy as np
-
 from jaxlasso.estimators.base import LinearEstimator
-from jaxlasso.estimators.validation import explain_invalid, prediction_matrix, training_inputs
-from jaxlasso.problem.data import moments_of
-from jaxlasso.problem.moments import Moments
-from jaxlasso.problem.sparse_matrix import HostSparse
+from jaxlasso.estimators.validation import batch_moments, prediction_matrix, training_inputs
 from jaxlasso.solves.inputs import Inputs
-from jaxlasso.solves.streaming import moments_in_batches
 
 
 class StreamingEstimator(LinearEstimator):
@@ -55,18 +48,3 @@ class StreamingEstimator(LinearEstimator):
             self._fit_and_store(engine, inputs, y_is_matrix)
             self.moments_ = moments
         return self
-
-
-def batch_moments(inputs: Inputs) -> Moments:
-    """The statistics of a checked batch, in float64 and on the host."""
-    if isinstance(inputs.X, Moments):
-        return inputs.X
-    X, y, weights = inputs.X, inputs.y, inputs.sample_weight
-    if isinstance(X, HostSparse):
-        y, weights = jax.tree.map(lambda x: x.astype(float), (y, weights))
-        moments = moments_of(HostSparse.of(X.matrix, float), y, weights)
-    else:
-        moments = moments_in_batches(X, y, weights, float)
-    if not np.isfinite(moments.xx.trace() + moments.yy.sum()):
-        explain_invalid(inputs)
-    return moments

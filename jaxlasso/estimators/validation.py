@@ -12,7 +12,7 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
 from jaxlasso.problem.arrays import Array
-from jaxlasso.problem.data import SHARED_GRAM
+from jaxlasso.problem.data import SHARED_GRAM, moments_of
 from jaxlasso.problem.moments import Moments
 from jaxlasso.problem.sparse_matrix import HostSparse
 from jaxlasso.solves.inputs import Inputs, float_type
@@ -151,10 +151,7 @@ def training_inputs(
     y = _checked_vector(y, "y", X.shape[0])
     weights, targets = checked_weights(sample_weight, len(y)), y.reshape(len(y), -1).T
     if streams:
-        moments = moments_in_batches(X, targets, weights, np.float64)
-        if not np.isfinite(moments.xx.trace() + moments.yy.sum()):
-            explain_invalid(Inputs(X, targets, weights))
-        return Inputs(moments, None, None), y.ndim == 2
+        return Inputs(batch_moments(Inputs(X, targets, weights)), None, None), y.ndim == 2
 
     dtype = X.dtype if X.dtype in _FLOATS else float_type(X)
     if scipy.sparse.issparse(X):
@@ -165,6 +162,21 @@ def training_inputs(
         X = np.ascontiguousarray(X)
     weights = None if weights is None else weights.astype(dtype, copy=False)
     return Inputs(X, np.ascontiguousarray(targets, dtype), weights), y.ndim == 2
+
+
+def batch_moments(inputs: Inputs) -> Moments:
+    """The statistics of a checked batch, in float64 and on the host."""
+    if isinstance(inputs.X, Moments):
+        return inputs.X
+    X, y, weights = inputs.X, inputs.y, inputs.sample_weight
+    if isinstance(X, HostSparse):
+        y, weights = jax.tree.map(lambda x: x.astype(float), (y, weights))
+        moments = moments_of(HostSparse.of(X.matrix, float), y, weights)
+    else:
+        moments = moments_in_batches(X, y, weights, float)
+    if not np.isfinite(moments.xx.trace() + moments.yy.sum()):
+        explain_invalid(inputs)
+    return moments
 
 
 def prediction_matrix(estimator: Any, X: Any) -> Any:
