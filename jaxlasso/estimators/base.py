@@ -125,9 +125,8 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             )
         l1_ratio = chosen.get("l1_ratio", self.l1_ratio)
         flags = self.fit_intercept, self.standardize, self.positive
-        return jax.device_get(
-            model_from(dtype, size, l1_ratio, self.penalty_weights, *flags, adaptation)
-        )
+        model = model_from(dtype, size, l1_ratio, self.penalty_weights, *flags, adaptation)
+        return jax.tree.map(np.asarray, model)
 
     def _control(self, inputs: Inputs) -> Control:
         return control_from(inputs.dtype, self.solver, self.tol, self.max_iter, self.stopping)

@@ -87,7 +87,7 @@ def huge(dtype: np.dtype) -> float:
 def divide(numerator: Array, denominator: Array, otherwise: Array = 0) -> Array:
     """`numerator / denominator` where the denominator is positive, with no NaN in the gradient."""
     xp, positive = namespace(denominator), denominator > 0
-    if xp is np and np.all(positive):
+    if xp is np and np.count_nonzero(positive) == np.size(positive):
         return numerator / denominator
     return xp.where(positive, numerator / xp.where(positive, denominator, 1), otherwise)
 
@@ -125,15 +125,15 @@ def choose(predicate: Array, if_true: T, if_false: T) -> T:
 def stack_map(function: Callable[[Array], T], indices: Array) -> T:
     """`function` of each index in turn, stacked along a new first axis."""
     if on_host(indices):
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *map(function, indices))
+        return jax.tree.map(lambda *leaves: np.array(leaves), *map(function, indices))
     return lax.map(function, indices)
 
 
-def take(array: Array, index: Array) -> Array:
-    """`array[..., index]`, with 0 for an index past the end."""
+def take(array: Array, index: Array, axis: int = -1) -> Array:
+    """`np.take`. Under a trace, an index past the end gives 0."""
     if on_host(array):
-        return array.take(index, axis=-1, mode="clip") * (index < array.shape[-1])
-    return jnp.take(array, index, axis=-1, mode="fill", fill_value=0)
+        return array.take(index, axis)
+    return jnp.take(array, index, axis, mode="fill", fill_value=0)
 
 
 def put(array: Array, index: Array, values: Array) -> Array:
@@ -150,18 +150,25 @@ def put(array: Array, index: Array, values: Array) -> Array:
 def spread_out(values: Array, index: Array, size: int) -> Array:
     """The inverse of `take`: zeros of length `size`, with `values` at `index`."""
     if on_host(values):
-        spread = np.zeros((*values.shape[:-1], size + 1), values.dtype)
+        spread = np.zeros((*values.shape[:-1], size), values.dtype)
         spread[..., index] = values
-        return spread[..., :size]
+        return spread
     zeros = jnp.zeros((*values.shape[:-1], size), values.dtype)
     return zeros.at[..., index].set(values, mode="drop")
+
+
+def padded(array: Array, size: int, value: Any = 0) -> Array:
+    """A vector, lengthened to `size` with `value`."""
+    if len(array) == size:
+        return array
+    return put(namespace(array).full(size, value, array.dtype), slice(len(array)), array)
 
 
 def largest(scores: Array, count: Array, limit: int) -> Array:
     """Indices of the `count` largest scores, best first. A trace needs a fixed `limit` of them."""
     if on_host(scores):
-        best = np.argpartition(scores, -count)[len(scores) - count :]
-        return best[np.argsort(-scores[best])]
+        best = scores.argpartition(-count)[len(scores) - count :]
+        return best[(-scores[best]).argsort()]
     # XLA's top_k is ten times faster in float32, which is enough to rank by.
     return lax.top_k(scores.astype(jnp.float32), limit)[1]
 

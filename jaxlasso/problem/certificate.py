@@ -1,6 +1,8 @@
 """The duality gap: a bound on how far an objective is above its minimum."""
 
-from jaxlasso.problem.arrays import Array, cond, divide, namespace
+import numpy as np
+
+from jaxlasso.problem.arrays import Array, cond, divide, namespace, on_host
 from jaxlasso.problem.linear import conjugate_gradients, curvature_on, residual_above
 from jaxlasso.problem.objective import Problem
 
@@ -8,7 +10,7 @@ from jaxlasso.problem.objective import Problem
 def feasible_scale(pull: Array, thresholds: Array, slack: Array) -> Array:
     """The largest factor, at most 1, that brings every pull within `slack` of its threshold."""
     xp = namespace(pull)
-    return 1 / xp.maximum(divide(pull, thresholds + slack).max(-1), 1)
+    return 1 / xp.maximum(divide(pull, thresholds + slack).max(-1, initial=0), 1)
 
 
 def scaled_gap(
@@ -27,14 +29,15 @@ def scaled_gap(
     xp = namespace(coef)
     thresholds, ridges, slack = problem.thresholds, problem.ridges, slack[..., None]
     # A ridge term makes any correlation feasible.
-    pull = xp.where(ridges > 0, 0, problem.pull(correlation))
+    pull = problem.pull(correlation) * (ridges == 0)
     scale = xp.minimum(feasible_scale(pull, thresholds, slack), max_scale)
     dual = scale[..., None] * correlation
     l1_part = xp.minimum(dual if problem.positive else xp.maximum(dual, -thresholds), thresholds)
-    l2_error = xp.maximum(abs(dual - l1_part - ridges * coef) - slack, 0)
-    terms = abs(thresholds * abs(coef) - l1_part * coef) + divide(l2_error**2, 2 * ridges)
-    gap = terms.sum(-1) + (1 - scale) ** 2 * mean_square / 2
-    return relative(problem, gap)
+    terms = abs(thresholds * abs(coef) - l1_part * coef)
+    if not on_host(ridges) or np.count_nonzero(ridges):
+        l2_error = xp.maximum(abs(dual - l1_part - ridges * coef) - slack, 0)
+        terms += divide(l2_error**2, 2 * ridges)
+    return relative(problem, terms.sum(-1) + (1 - scale) ** 2 * mean_square / 2)
 
 
 def relative(problem: Problem, gap: Array) -> Array:

@@ -14,9 +14,10 @@ from jaxlasso.problem.sparse_matrix import HostSparse, SparseMatrix
 Matrix: TypeAlias = Any
 """A dense array, a `SparseMatrix`, a `HostSparse`, or `Moments`."""
 
-# Up to this many columns, the whole Gram matrix costs no more than a few working-set rounds.
-_CHEAP_GRAM = 256
-# Up to this many, it pays as soon as there are several fits to share it.
+# Up to this many columns, or products, the whole Gram matrix costs less than a few rounds.
+_FEW_COLUMNS = 96
+_CHEAP_GRAM = 2**25
+# Up to this many columns, it pays as soon as there are several fits to share it.
 SHARED_GRAM = 4096
 # Predictions that the host holds at once when it scores a path.
 _MAX_PREDICTIONS = 2**21
@@ -35,7 +36,8 @@ def suits_gram(X: Matrix, shared: bool) -> bool:
     if isinstance(X, Moments) or is_sparse(X):
         return False
     n_rows, n_features = X.shape
-    return n_features <= min(n_rows, SHARED_GRAM if shared else _CHEAP_GRAM)
+    cheap = n_features <= _FEW_COLUMNS or n_rows * n_features**2 <= _CHEAP_GRAM
+    return n_features <= min(n_rows, SHARED_GRAM) and (shared or cheap)
 
 
 def moments_of(X: Matrix, y: Array, sample_weight: Array | None) -> Moments:

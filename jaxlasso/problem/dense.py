@@ -8,11 +8,9 @@ import numpy as np
 from jaxlasso.problem.arrays import (
     Array,
     cond,
-    namespace,
     on_host,
     put,
     pytree,
-    spread_out,
     static,
     take,
 )
@@ -73,35 +71,27 @@ class DenseDesign(RowDesign):
         return _tall_design(self.X, response.target, self.weights, self.fit_intercept, gram, exact)
 
     def new_cache(self, capacity: int) -> Array:
-        return namespace(self.X).zeros((capacity, len(self.X)), self.X.dtype)
+        return (np.empty if on_host(self.X) else jax.numpy.zeros)(
+            (capacity, len(self.X)), self.X.dtype
+        )
 
     def admit(self, cache: Array, features: Array, slots: Array) -> tuple[Array, Array]:
         columns = self._columns(features[slots])
         cache = put(cache, slots, columns)
-        used = self._slots_in_use(features)
-        rows = (columns * self.weights) @ cache[:used].T
-        return cache, spread_out(rows, np.arange(used), len(features)) if used else rows
+        return cache, (cache[: len(features)] @ (columns * self.weights).T).T
 
     def evaluate_set(
         self, response: Response, cache: Array, features: Array, coef: Array
     ) -> tuple[Array, Array]:
-        used = self._slots_in_use(features)
-        residual = response.target - coef[:, :used] @ cache[:used]
-        inside = (residual * self.weights) @ cache[:used].T
-        correlation = put(self.correlate(residual).T, features[:used], inside.T).T
+        columns = cache[: len(features)]
+        residual = response.target - coef @ columns
+        inside = columns @ (residual * self.weights).T
+        correlation = put(self.correlate(residual), (..., features), inside.T)
         return correlation, self.mean_square(response, coef, residual)
 
-    def _slots_in_use(self, features: Array) -> int | None:
-        """Slots fill from the front, so the host can skip the rest. A trace needs them all."""
-        return int((features < self.n_features).sum()) if on_host(features) else None
-
     def _columns(self, features: Array) -> Array:
-        if on_host(self.X):
-            columns = (
-                self.X.T[features] if self.X.flags.f_contiguous else self.X.take(features, 1).T
-            )
-        else:
-            columns = take(self.X, features).T
+        # NumPy copies whole columns three times as fast as it takes from each row.
+        columns = self.X.T[features] if on_host(self.X) else take(self.X, features).T
         columns -= take(self.scaling.offset, features)[:, None]
         return self._scaled(columns, take(self.scaling.inverse_norm, features))
 

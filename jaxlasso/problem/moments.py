@@ -192,9 +192,16 @@ class GramDesign(Design):
         return self.matrix[feature], residual[feature]
 
     def admit(self, cache: Array, features: Array, slots: Array) -> tuple[Array, Array]:
-        return cache, take(self.matrix[features[slots]], features) * (
-            features[slots, None] < self.n_features
-        )
+        return cache, take(take(self.matrix, features[slots], axis=0), features)
+
+    def evaluate_set(
+        self, response: Response, cache: Array, features: Array, coef: Array
+    ) -> tuple[Array, Array]:
+        if 4 * len(features) > self.n_features:
+            return super().evaluate_set(response, cache, features, coef)
+        correlation = response.correlation - coef @ take(self.matrix, features, axis=0)
+        explained = (coef * take(response.correlation + correlation, features)).sum(-1)
+        return correlation, namespace(coef).maximum(response.mean_square - explained, 0)
 
 
 def gram_design(

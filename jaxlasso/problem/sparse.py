@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jaxlasso.problem.arrays import Array, divide, namespace, pytree, spread_out
+from jaxlasso.problem.arrays import Array, divide, namespace, pytree
 from jaxlasso.problem.design import Response, RowDesign, Scaling
 from jaxlasso.problem.moments import Moments, centre, require_room_for_gram
 from jaxlasso.problem.sparse_matrix import HostSparse, SparseMatrix
@@ -69,20 +69,20 @@ class HostSparseDesign(SparseDesign):
         return HostSparseDesign(scaling, self.weights, matrix, self.remainder[features])
 
     def admit(self, cache: Array, features: Array, slots: Array) -> tuple[Array, Array]:
-        held = self.restricted(features[features < self.n_features])
+        held = self.restricted(features)
         new = held.X.transposed[slots]
         new.data *= self.weights[new.indices]
         means, remainder = held.X.transposed_times(self.weights), held.remainder
         rows = (new @ held.X.matrix).toarray()
         rows -= means[slots, None] * remainder + remainder[slots, None] * (means - remainder)
         rows *= held.scaling.inverse_norm[slots, None] * held.scaling.inverse_norm
-        return cache, spread_out(rows, np.arange(held.n_features), len(features))
+        return cache, rows
 
     def evaluate_set(
         self, response: Response, cache: Array, features: Array, coef: Array
     ) -> tuple[Array, Array]:
-        held = self.restricted(features[features < self.n_features])
-        residual = response.target - held.apply(coef[:, : held.n_features])
+        held = self.restricted(features)
+        residual = response.target - held.apply(coef)
         return self.correlate(residual), self.mean_square(response, coef, residual)
 
 

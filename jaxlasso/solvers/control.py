@@ -4,7 +4,9 @@ import enum
 from collections.abc import Callable
 from typing import Literal, Self
 
-from jaxlasso.problem.arrays import Array, namespace, put, pytree, static
+import numpy as np
+
+from jaxlasso.problem.arrays import Array, choose, namespace, put, pytree, static
 from jaxlasso.problem.objective import Problem
 
 Solver = Literal["auto", "cd", "fista"]
@@ -61,9 +63,18 @@ class Fit:
             status=xp.full(n_alphas, Status.INVALID.value, "int32"),
         )
 
-    def written(self, rows: Array, coef: Array, gap: Array, n_iter: Array, status: Array) -> Self:
+    def written(
+        self,
+        rows: Array,
+        coef: Array,
+        gap: Array,
+        n_iter: Array,
+        status: Array,
+        features: Array = None,
+    ) -> Self:
+        """With `rows` filled in. `coef` may be for some `features` alone."""
         return type(self)(
-            put(self.coef, rows, coef),
+            put(self.coef, rows if features is None else (rows[:, None], features), coef),
             put(self.gap, rows, gap),
             put(self.n_iter, rows, n_iter),
             put(self.status, rows, status),
@@ -71,9 +82,14 @@ class Fit:
 
 
 def status_of(converged: Array, stalled: Array) -> Array:
-    xp = namespace(converged)
-    failure = xp.where(stalled, Status.STALLED.value, Status.MAX_ITER.value)
-    return xp.where(converged, Status.CONVERGED.value, failure).astype("int32")
+    failure = choose(stalled, np.int32(Status.STALLED), np.int32(Status.MAX_ITER))
+    return choose(converged, np.int32(Status.CONVERGED), failure)
+
+
+def is_valid(problem: Problem, control: Control) -> Array:
+    """Whether each alpha can be solved."""
+    valid = problem.valid & (control.tol >= 0) & (control.max_iter >= 1)
+    return valid & (problem.alpha >= 0) & (problem.alpha < float("inf"))
 
 
 @pytree
@@ -89,7 +105,6 @@ class Schedule:
     @classmethod
     def of(cls, problem: Problem, control: Control) -> Self:
         xp = namespace(problem.l1)
-        valid = problem.valid & (control.tol >= 0) & (control.max_iter >= 1)
-        valid = valid & (problem.alpha >= 0) & xp.isfinite(problem.alpha)
+        valid = is_valid(problem, control)
         rows = xp.argsort(xp.where(valid, -problem.alpha, 1)).astype("int32")
         return cls(xp.where(valid, problem.alpha, 0)[rows], rows, valid.sum(dtype="int32"))

@@ -6,7 +6,6 @@ FISTA finds the support, and conjugate gradients finish on it. Both need only pr
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlasso.problem.arrays import (
@@ -76,10 +75,8 @@ def run_matrix_free_round(
 
     coef = put(xp.zeros_like(problem.l1), features, finish.coef)
     objective = narrow.objective(finish.coef, error)
-    verdict = Verdict(
-        coef, objective, gap, violation, finish.change, accurate & (gap <= control.tol)
-    )
-    verdict = jax.tree.map(lambda row: row[None], verdict)
+    findings = coef, objective, gap, violation, finish.change, accurate & (gap <= control.tol)
+    verdict = Verdict(None, *(row[None] for row in findings))
     progress = progress.after(verdict, 1, problem, schedule, control)
     return dataclasses.replace(progress, coef=coef, correlation=correlation)
 

@@ -9,6 +9,7 @@ This is the only part that the host compiles, and it depends on the capacity alo
 """
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -228,16 +229,42 @@ def _solve(tableau: Tableau, task: Subproblem) -> tuple[Tableau, Answers]:
     return Tableau(tour.matrix, tour.walk.basic), tour.answers
 
 
-_compiled_for_host = jax.jit(exact_numerics(_solve, cpu_only=True))
+@jax.jit
+@functools.partial(exact_numerics, cpu_only=True)
+def _solve_packed(tableau: Tableau, vectors: Array, numbers: Array) -> tuple[Tableau, Answers]:
+    """Each argument that crosses from NumPy costs as much as several pivots, so they are packed."""
+    (l1, l2, coef, correlation), (count, positive, swept_alpha, rounding, precision) = (
+        vectors,
+        numbers[:5],
+    )
+    task = Subproblem(
+        numbers[5:],
+        count,
+        l1,
+        l2,
+        swept_alpha,
+        coef,
+        correlation,
+        rounding,
+        precision,
+        positive > 0,
+    )
+    return _solve(tableau, task)
 
 
 def solve_exactly(tableau: Tableau, task: Subproblem) -> tuple[Tableau, Answers]:
     """Solve each alpha in turn, starting from `task.coef`, whose correlations are given."""
     if not on_host(task.coef):
         return _solve(tableau, task)
-    alphas = np.zeros(longest_run(len(task.coef)), task.alphas.dtype)
-    alphas[: task.count] = task.alphas
-    swept, answers = _compiled_for_host(tableau, dataclasses.replace(task, alphas=alphas))
-    answers = jax.tree.map(lambda rows: np.asarray(rows)[: task.count], answers)
+    capacity, size = len(tableau.basic), len(task.coef)
+    vectors = np.zeros((4, capacity), task.coef.dtype)
+    vectors[:, :size] = task.l1, task.l2, task.coef, task.correlation
+    numbers = np.zeros(5 + longest_run(capacity), task.coef.dtype)
+    numbers[:5] = task.count, task.positive, task.swept_alpha, task.rounding, task.precision
+    numbers[5 : 5 + task.count] = task.alphas
+    swept, answers = _solve_packed(tableau, vectors, numbers)
     np.copyto(tableau.matrix, swept.matrix)
-    return Tableau(tableau.matrix, np.array(swept.basic)), answers
+    np.copyto(tableau.basic, swept.basic)
+    solved = slice(task.count), slice(size)
+    coef, correlation = np.asarray(answers.coef)[solved], np.asarray(answers.correlation)[solved]
+    return tableau, Answers(coef, correlation, np.asarray(answers.settled)[: task.count])

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Self
 
+import numpy as np
+
 from jaxlasso.problem.arrays import Array, choose, divide, epsilon, namespace, on_host, pytree
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.control import Control, Fit, Schedule, status_of
@@ -31,6 +33,8 @@ def ridge_is_lost(problem: Problem, coef: Array) -> Array:
 class Verdict:
     """What a round found, with one row for each alpha that it tried."""
 
+    features: Array
+    """The columns that `coef` is for. All others are 0. None stands for every column."""
     coef: Array
     objective: Array
     gap: Array
@@ -45,7 +49,7 @@ class Verdict:
         xp = namespace(last_good)
         unknown = xp.full_like(self.gap, float("inf"))
         coef = xp.broadcast_to(last_good, self.coef.shape)
-        return type(self)(coef, unknown, unknown, unknown, unknown, xp.zeros_like(self.certified))
+        return type(self)(self.features, coef, *[unknown] * 4, xp.zeros_like(self.certified))
 
 
 @pytree
@@ -65,10 +69,9 @@ class Attempt:
         return (self.idle_rounds >= _MAX_IDLE_ROUNDS - 1) & ~self.at_rounding
 
     @classmethod
-    def first(cls, like: Array) -> Self:
-        xp = namespace(like)
-        zero, inf = xp.zeros((), "int32"), xp.full((), float("inf"), like.dtype)
-        return cls(zero, zero, inf, inf, xp.zeros((), bool))
+    def first(cls, like: Array, rounds: Array = 0) -> Self:
+        zero, inf = np.int32(0), like.dtype.type("inf")
+        return cls(zero + rounds, zero, inf, inf, np.False_)
 
     def after(self, verdict: Verdict, rounding: Array) -> Self:
         xp = namespace(verdict.coef)
@@ -78,7 +81,7 @@ class Attempt:
         improved = descended | (defect < self.best_defect / 2)
         return type(self)(
             rounds=self.rounds + 1,
-            idle_rounds=xp.where(improved, 0, self.idle_rounds + 1),
+            idle_rounds=choose(improved, 0, self.idle_rounds + 1),
             best_objective=xp.fmin(objective, self.best_objective),
             best_defect=xp.fmin(defect, self.best_defect),
             at_rounding=verdict.violation[0] <= STALLED_ROUNDING * rounding,
@@ -102,33 +105,32 @@ class Progress:
         problem: Problem,
         schedule: Schedule,
         control: Control,
-    ) -> Self:
+    ) -> "Progress":
         """Keep the certified alphas among the first `count` rows, up to the first that is not."""
         xp = namespace(verdict.coef)
-        attempt = self.attempt.after(verdict, problem.rounding(verdict.coef[0]))
         offsets = xp.arange(len(verdict.gap), dtype="int32")
-        n_certified = xp.cumprod(verdict.certified & (offsets < count)).sum(dtype="int32")
+        n_certified = (verdict.certified & (offsets < count)).cumprod().sum(dtype="int32")
+        attempt = self.attempt.after(verdict, problem.rounding(verdict.coef[0]))
         stalled = attempt.idle_rounds >= _MAX_IDLE_ROUNDS
         n_finished = xp.maximum(n_certified, stalled | (attempt.rounds >= control.max_iter))
         if on_host(n_finished):
             if not n_finished:
                 return dataclasses.replace(self, attempt=attempt)
             control.report(int(n_finished))
+            kept, rows = slice(n_finished), schedule.rows[self.done : self.done + n_finished]
+        else:
+            kept, rows = slice(None), schedule.rows[self.done + offsets]
+            rows = xp.where(offsets < n_finished, rows, len(schedule.rows))
 
         converged = (n_certified > 0) | (
             stalled & attempt.at_rounding & (verdict.gap[0] <= control.tol)
         )
-        kept = slice(n_finished) if on_host(n_finished) else slice(None)
-        rows = xp.where(
-            offsets < n_finished, schedule.rows[self.done + offsets], len(schedule.rows)
-        )
-        n_iter = xp.where(offsets == 0, attempt.rounds, 1)
-        status = status_of(converged, stalled)
-        return dataclasses.replace(
-            self,
-            fit=self.fit.written(
-                rows[kept], verdict.coef[kept], verdict.gap[kept], n_iter[kept], status
-            ),
+        n_iter = xp.where(offsets[kept] == 0, attempt.rounds, 1)
+        results = verdict.coef[kept], verdict.gap[kept], n_iter, status_of(converged, stalled)
+        return Progress(
+            fit=self.fit.written(rows, *results, features=verdict.features),
             done=self.done + n_finished,
             attempt=choose(n_finished > 0, Attempt.first(verdict.gap), attempt),
+            coef=self.coef,
+            correlation=self.correlation,
         )

@@ -7,11 +7,11 @@ from jaxlasso.problem.arrays import (
     Array,
     choose,
     cond,
-    divide,
     epsilon,
     namespace,
     on_host,
     pytree,
+    spread_out,
     take,
 )
 from jaxlasso.problem.objective import Problem
@@ -19,12 +19,13 @@ from jaxlasso.solvers.checking import check
 from jaxlasso.solvers.control import Control, Schedule
 from jaxlasso.solvers.pivoting import Subproblem, longest_run, solve_exactly
 from jaxlasso.solvers.progress import Progress
+from jaxlasso.solvers.scouting import Trend, next_max_inflation, scouted
 from jaxlasso.solvers.working_set import WorkingSet
 
 # Alphas checked by one pass over X. Up to about this many cost little more than one.
 _ALPHAS_PER_PASS = 8
-# Features admitted in a round, at least. More save passes over X; fewer save Gram products.
-_MIN_QUOTA = 64
+# With NumPy data a run may grow longer, for as long as its correlations stay in the cache.
+_RUN_ENTRIES = 2**17
 # The tableau's ridge term serves down to this share of its alpha. Below, iterating on it is slow.
 _RIDGE_REACH = 0.5
 # Solves on a working set aim this far inside `tol`.
@@ -34,42 +35,25 @@ _DRIFT = 1e-2
 # Units in the last place of the correlations below which polishing ignores a violation.
 _POLISH_ULPS = 16
 
-# A small alpha on a set that lacks most of the support overfits, with pivots that are later undone.
-# So while this share of the admitted features enters the support, the thresholds are inflated: to
-# this share of the worst violation outside, and by at least this factor less each round.
-_FAST_GROWTH = 0.25
-_INFLATION_SHARE = 0.6
-_DEFLATION = 0.8
-
 
 @pytree
 class Search:
     """What the rounds carry, besides the working set."""
 
     progress: Progress
-    alpha: Array
-    """The alpha that `progress.coef` was solved at."""
-    slope: Array
-    """How the correlations have been changing with alpha."""
-    excess: Array
-    """How far each feature's pull was above its threshold, where a check last failed."""
+    trend: Trend | None
+    """None for a single alpha."""
     stride: Array
     """How many alphas the next round tries."""
     max_inflation: Array
     drifted: Array
 
     @classmethod
-    def starting(cls, progress: Progress, schedule: Schedule) -> Self:
-        xp, zeros = namespace(progress.coef), namespace(progress.coef).zeros_like(progress.coef)
-        return cls(
-            progress=progress,
-            alpha=schedule.alphas[0],
-            slope=zeros,
-            excess=zeros - float("inf"),
-            stride=xp.ones((), "int32"),
-            max_inflation=zeros[0] + 1,
-            drifted=xp.zeros((), bool),
-        )
+    def starting(cls, problem: Problem, schedule: Schedule, progress: Progress) -> Self:
+        xp = namespace(problem.l1)
+        trend = Trend.unknown(problem, schedule.alphas[0]) if len(schedule.alphas) > 1 else None
+        one = xp.ones((), problem.l1.dtype)
+        return cls(progress, trend, xp.ones((), "int32"), one, xp.zeros((), bool))
 
 
 def run_round(
@@ -77,85 +61,65 @@ def run_round(
 ) -> tuple[Search, WorkingSet]:
     progress, xp = search.progress, namespace(problem.l1)
     held, alphas, count = _plan(problem, schedule, search, held)
-    batch = problem.at(alphas)
-    thresholds = batch.thresholds[-1]
-    predicted = progress.correlation + search.slope * (alphas[-1] - search.alpha)
-    promise = xp.maximum(problem.pull(predicted) - thresholds, search.excess)
-    n_in_use = xp.count_nonzero(progress.coef)
-    quota = xp.maximum(
-        xp.minimum(xp.count_nonzero((promise > 0) & (progress.coef == 0)), n_in_use), _MIN_QUOTA
-    )
-    held = held.refreshed(problem, progress.coef, promise, quota)
+    batch, last, quota, inflation = problem.at(alphas), count - 1, None, 1
+    if not held.is_complete(problem):
+        held, quota, inflation = scouted(
+            problem.at(alphas[-1]), held, progress, search.trend, search.max_inflation
+        )
 
-    def inflated() -> Array:
-        pull = problem.pull(progress.correlation) * held.outside(len(thresholds))
-        return xp.clip(_INFLATION_SHARE * divide(pull, thresholds).max(), 1, search.max_inflation)
-
-    inflation = cond(search.max_inflation > 1, inflated, lambda: search.max_inflation)
-    inner, start = batch.on_slots(held.features), take(progress.coef, held.features)
-    correlation, rounding = take(progress.correlation, held.features), problem.rounding(start)
-    # A round that only polishes works with numbers no larger than the correlations.
-    fine = xp.minimum(rounding, _POLISH_ULPS * epsilon(start.dtype) * abs(correlation).max())
-    task = Subproblem(
-        alphas=alphas,
-        count=count,
-        l1=inflation * inner.l1,
-        l2=inner.l2,
-        swept_alpha=held.swept_alpha,
-        coef=start,
-        correlation=correlation,
-        rounding=xp.where(progress.attempt.at_rounding & (count == 1), fine, rounding),
-        precision=_INNER_PRECISION * control.tol,
-        positive=xp.asarray(problem.positive),
-    )
+    inner = batch.on_slots(held.features)
+    task = _task(inner, held, progress, count, inflation, control)
     tableau, answers = solve_exactly(held.tableau, task)
     held = dataclasses.replace(held, tableau=tableau)
-    verdict, correlation, excess = check(batch, inner, held, start, answers, control)
-    last = count - 1
+    verdict, correlations = check(batch, inner, held, task.coef, answers, control)
     # Should rounding wreck a tableau, the next round starts from the last good point.
     sound = verdict.objective[last] <= problem.response.mean_square
-    verdict = cond(sound, lambda: verdict, lambda: verdict.discarded(progress.coef))
+    verdict = cond(sound, lambda: verdict, lambda: verdict.discarded(task.coef))
     advanced = progress.after(verdict, count, problem, schedule, control)
     if on_host(count) and advanced.done == schedule.length:
         return dataclasses.replace(search, progress=advanced), held
 
-    n_finished, coef = advanced.done - progress.done, verdict.coef[last]
-    new_correlation = choose(sound, correlation[last], progress.correlation)
-    fall = search.alpha - alphas[last]
-    growing = (xp.count_nonzero((coef != 0) & (progress.coef == 0)) > _FAST_GROWTH * quota) & (
-        advanced.done == 0
+    coef = spread_out(verdict.coef[last], held.features, len(problem.l1))
+    correlation = choose(sound, correlations[last], progress.correlation)
+    advanced = dataclasses.replace(advanced, coef=coef, correlation=correlation)
+    n_finished, trend, max_inflation = (
+        advanced.done - progress.done,
+        search.trend,
+        search.max_inflation,
     )
-    max_inflation = xp.where(progress.attempt.rounds == 0, float("inf"), _DEFLATION * inflation)
-    drifted = ~sound | ~answers.settled[last] | (verdict.error[last] > _DRIFT * abs(coef).max())
-    return Search(
-        progress=dataclasses.replace(advanced, coef=coef, correlation=new_correlation),
-        alpha=alphas[last],
-        slope=cond(
-            fall > 0, lambda: (progress.correlation - new_correlation) / fall, lambda: search.slope
-        ),
-        excess=xp.where(
-            sound & (n_finished < count), excess[xp.minimum(n_finished, last)], -float("inf")
-        ),
-        stride=xp.where(n_finished == count, 2 * count, xp.maximum(n_finished, 1)),
-        max_inflation=xp.where(growing, xp.maximum(max_inflation, 1), 1),
-        drifted=drifted | (advanced.attempt.idle_rounds == 1),
-    ), held
+    if quota is not None:
+        max_inflation = next_max_inflation(progress, advanced, quota, inflation)
+    if quota is not None and trend is not None:
+        excess = cond(
+            sound & (n_finished < count),
+            lambda: (
+                problem.pull(correlations[n_finished]) - problem.at(alphas[n_finished]).thresholds
+            ),
+            lambda: xp.full_like(coef, -float("inf")),
+        )
+        trend = trend.after(alphas[last], correlation - progress.correlation, excess)
+    longer = xp.maximum(2 * count, _ALPHAS_PER_PASS // 2)
+    stride = choose(n_finished == count, longer, xp.maximum(n_finished, 1))
+    drifted = ~sound | ~answers.settled[last] | (advanced.attempt.idle_rounds == 1)
+    drifted |= verdict.error[last] > _DRIFT * abs(verdict.coef[last]).max(initial=0)
+    return Search(advanced, trend, stride, max_inflation, drifted), held
 
 
 def _plan(
     problem: Problem, schedule: Schedule, search: Search, held: WorkingSet
 ) -> tuple[WorkingSet, Array, Array]:
-    """The alphas to try and how many they are, with the set emptied if its tableau is unfit."""
+    """The alphas to try and how many they are, with the set begun again if its tableau is unfit."""
     xp, done = namespace(problem.l1), search.progress.done
     first, has_ridge = schedule.alphas[done], problem.l2.any()
     unfit = search.drifted | (has_ridge & (first < _RIDGE_REACH * held.swept_alpha))
-    held = cond(unfit, lambda: WorkingSet.empty(problem, held.capacity, first), lambda: held)
+    held = cond(unfit, lambda: WorkingSet.fresh(problem, held.capacity, first), lambda: held)
 
-    width, stride = _ALPHAS_PER_PASS, search.stride
-    if held.capacity >= len(problem.l1):
-        # Nothing is outside the set to cut a run short, so the first is as long as can be.
-        width = longest_run(held.capacity)
-        stride = xp.where(done + search.progress.attempt.rounds == 0, width, stride)
+    width, stride = longest_run(held.capacity), search.stride
+    if held.is_complete(problem):
+        # Nothing is outside the set to cut a run short, so it is as long as can be.
+        stride = choose(search.progress.attempt.rounds == 0, width, stride)
+    else:
+        width = min(width, max(_ALPHAS_PER_PASS, on_host(done) * _RUN_ENTRIES // len(problem.l1)))
     width = min(width, len(schedule.alphas))
     in_reach = ~has_ridge | (schedule.alphas >= _RIDGE_REACH * held.swept_alpha)
     end = xp.minimum(in_reach.sum(dtype="int32"), schedule.length)
@@ -163,3 +127,37 @@ def _plan(
     if on_host(count):
         return held, schedule.alphas[done : done + count], count
     return held, schedule.alphas[done + xp.minimum(xp.arange(width), count - 1)], count
+
+
+def _task(
+    inner: Problem,
+    held: WorkingSet,
+    progress: Progress,
+    count: Array,
+    inflation: Array,
+    control: Control,
+) -> Subproblem:
+    xp = namespace(inner.l1)
+    start, correlation = (
+        take(progress.coef, held.features),
+        take(progress.correlation, held.features),
+    )
+    rounding = inner.rounding(start)
+
+    def fine_rounding() -> Array:
+        # A round that only polishes works with numbers no larger than the correlations.
+        size = abs(correlation).max(initial=0)
+        return xp.minimum(rounding, _POLISH_ULPS * epsilon(start.dtype) * size)
+
+    return Subproblem(
+        alphas=inner.alpha,
+        count=count,
+        l1=inflation * inner.l1,
+        l2=inner.l2,
+        swept_alpha=held.swept_alpha,
+        coef=start,
+        correlation=correlation,
+        rounding=cond(progress.attempt.at_rounding & (count == 1), fine_rounding, lambda: rounding),
+        precision=_INNER_PRECISION * control.tol,
+        positive=inner.positive,
+    )

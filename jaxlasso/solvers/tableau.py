@@ -45,24 +45,25 @@ class Tableau:
 
     def admitted(self, slots: Array, gram_rows: Array) -> Self:
         """Put new features in non-basic `slots`, given their rows of the unswept Gram matrix."""
-        xp = namespace(gram_rows)
-        rows = gram_rows
-        if not on_host(rows) or self.basic.any():
-            coupling = gram_rows * self.basic
-            swept = coupling @ self.matrix
-            rows = xp.where(self.basic, 0, gram_rows) - swept
+        rows, used = gram_rows, slice(gram_rows.shape[1])
+        basic = self.basic[used]
+        if not on_host(rows) or basic.any():
+            coupling = gram_rows * basic
+            swept = coupling @ self.matrix[used, used]
             corner = take(gram_rows, slots) + swept @ coupling.T
-            rows = put(rows, (slice(None), slots), (corner + corner.T) / 2)
+            rows = put(gram_rows - coupling - swept, (..., slots), (corner + corner.T) / 2)
         return type(self)(_put_symmetric(self.matrix, slots, rows), self.basic)
 
     def newton_step(self, imbalance: Array) -> Array:
         """The change of the basic coefficients that would cancel `imbalance` in their gradients."""
-        return -((imbalance * self.basic) @ self.matrix) * self.basic
+        used = slice(imbalance.shape[-1])
+        return -((imbalance * self.basic[used]) @ self.matrix[used, used]) * self.basic[used]
 
 
 def _put_symmetric(matrix: Array, slots: Array, rows: Array) -> Array:
     if on_host(matrix):
-        matrix[slots], matrix[:, slots] = rows, rows.T
+        used = slice(rows.shape[1])
+        matrix[slots, used], matrix[used, slots] = rows, rows.T
         return matrix
 
     # XLA would transpose the whole matrix to scatter into its columns.

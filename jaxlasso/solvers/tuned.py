@@ -7,11 +7,14 @@ compiled. Under a trace the rungs are nested branches, of which only those neede
 import dataclasses
 import math
 
+import numpy as np
+
 from jaxlasso.problem.arrays import Array, choose, cond, namespace, on_host, while_loop
 from jaxlasso.problem.data import SHARED_GRAM
 from jaxlasso.problem.design import Design
 from jaxlasso.problem.objective import Problem
-from jaxlasso.solvers.control import Control, Fit, Schedule, Status
+from jaxlasso.solvers.block_rounds import solve_by_blocks
+from jaxlasso.solvers.control import Control, Fit, Schedule, Status, is_valid
 from jaxlasso.solvers.matrix_free import run_matrix_free_round
 from jaxlasso.solvers.progress import Attempt, Progress, ridge_is_lost
 from jaxlasso.solvers.rounds import Search, run_round
@@ -36,26 +39,53 @@ def capacities(design: Design, *, padded: bool) -> list[int]:
     if top > min(design.gram_limit, _LADDER[-1]):
         return rungs
     if padded:
-        sizes = (*_LADDER, *range(_LADDER[2], _LADDER[-1], _PADDING))
-        top = min(size for size in sizes if size >= top)
+        top = min(max(top + -top % _PADDING, 4 * _PADDING), *(k for k in _LADDER if k >= top))
         rungs = [rung for rung in rungs if rung < top]
     return [*rungs, top]
 
 
 def solve_tuned(problem: Problem, init: Array | None, control: Control) -> Fit:
+    if on_host(problem.l1) and len(problem.alpha) == 1 and is_valid(problem, control)[0]:
+        fit = _by_blocks(problem, init, control)
+    else:
+        rungs = capacities(problem.design, padded=on_host(problem.l1))
+        fit = _by_pivots(problem, init, control, rungs)
+    if problem.design.max_rank == len(problem.l1):
+        return fit
+
+    def with_lost_ridges_stalled() -> Array:
+        unresolved = (fit.status == Status.CONVERGED.value) & ridge_is_lost(problem, fit.coef)
+        return namespace(fit.coef).where(unresolved, Status.STALLED.value, fit.status)
+
+    status = cond(problem.l2.any(), with_lost_ridges_stalled, lambda: fit.status)
+    return Fit(fit.coef, fit.gap, fit.n_iter, status)
+
+
+def _by_blocks(problem: Problem, init: Array | None, control: Control) -> Fit:
+    # The last round is kept for the pivots, which can say how far an unfinished answer is off.
+    outcome = solve_by_blocks(problem.at(problem.alpha[0]), init, control.tol, control.max_iter - 1)
+    if outcome.gap is None:
+        rungs = [] if outcome.outgrown else capacities(outcome.problem.design, padded=True)
+        problem = outcome.problem.at(problem.alpha)
+        return _by_pivots(problem, outcome.coef, control, rungs, outcome.rounds)
+    control.report(1)
+    n_iter, status = np.array([[max(outcome.rounds, 1)], [Status.CONVERGED]], "int32")
+    return Fit(outcome.coef[None], outcome.gap[None], n_iter, status)
+
+
+def _by_pivots(
+    problem: Problem, init: Array | None, control: Control, rungs: list[int], spent: int = 0
+) -> Fit:
+    """Solve at every alpha, of which the first has already had `spent` rounds."""
     schedule = Schedule.of(problem, control)
+    if len(problem.alpha) > 1 and len(problem.l1) <= SHARED_GRAM:
+        problem = problem.summarised()
     coef, correlation = _starting_point(problem.at(schedule.alphas[0]), init)
     done = namespace(coef).zeros((), "int32")
-    progress = Progress(Fit.blank(problem), done, Attempt.first(coef), coef, correlation)
-    rungs = capacities(problem.design, padded=on_host(coef))
-    if len(problem.alpha) > 1 and len(coef) <= SHARED_GRAM:
-        problem = problem.summarised()
-    fit = _climb(problem, schedule, control, Search.starting(progress, schedule), None, rungs)
-    if problem.design.max_rank == len(coef) or (on_host(coef) and not problem.l2.any()):
-        return fit
-    unresolved = (fit.status == Status.CONVERGED.value) & ridge_is_lost(problem, fit.coef)
-    status = namespace(coef).where(unresolved, Status.STALLED.value, fit.status)
-    return dataclasses.replace(fit, status=status)
+    progress = Progress(Fit.blank(problem), done, Attempt.first(coef, spent), coef, correlation)
+    return _climb(
+        problem, schedule, control, Search.starting(problem, schedule, progress), None, rungs
+    )
 
 
 def _climb(
@@ -72,8 +102,8 @@ def _climb(
     capacity, n_features = rungs[0], len(problem.l1)
     if 2 * capacity >= n_features:
         problem = problem.summarised()
-    if held is None:
-        held = WorkingSet.empty(problem, capacity, schedule.alphas[0])
+    if held is None or capacity >= n_features:
+        held = WorkingSet.fresh(problem, capacity, schedule.alphas[search.progress.done])
     else:
         held = held.grown(problem, capacity)
     # A float32 Gram matrix can be too coarse for nearly collinear columns, where products are not.
@@ -101,7 +131,7 @@ def _climb(
 def _without_gram(problem: Problem, schedule: Schedule, control: Control, start: Progress) -> Fit:
     # The host centres only the columns that each round looks at.
     problem = problem if on_host(problem.l1) else problem.for_products()
-    attempt = dataclasses.replace(Attempt.first(start.coef), rounds=start.attempt.rounds)
+    attempt = Attempt.first(start.coef, start.attempt.rounds)
     return while_loop(
         lambda progress: progress.done < schedule.length,
         lambda progress: run_matrix_free_round(problem, schedule, control, progress),

@@ -7,6 +7,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxlasso.problem.arrays import Array, divide, huge, namespace, on_host, pytree
 from jaxlasso.problem.data import Data
@@ -90,7 +91,7 @@ def solution_of(problem: Problem, fit: Fit, pilot: Pilot | None = None) -> Solut
     coef, intercept = problem.in_user_units(fit.coef)
     invalid = fit.status == Status.INVALID.value
     gap = fit.gap
-    if not on_host(coef) or invalid.any():
+    if not on_host(coef) or np.count_nonzero(invalid):
         coef = xp.where(invalid[:, None], float("nan"), coef)
         intercept, gap = (xp.where(invalid, float("nan"), x) for x in (intercept, gap))
     if pilot is None:
