@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxlasso.estimators.validation import is_on_device
 from jaxlasso.problem.data import suits_gram
-from jaxlasso.problem.sparse_matrix import HostSparse, SparseMatrix
+from jaxlasso.problem.host_sparse import HostSparse
+from jaxlasso.problem.sparse_matrix import SparseMatrix
 from jaxlasso.solvers.control import Control
 from jaxlasso.solves.inputs import Inputs
 

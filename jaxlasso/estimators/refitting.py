@@ -9,7 +9,8 @@ import numpy as np
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.inference.refit import Inference, Refit, refit_selected
 from jaxlasso.problem.arrays import Array
-from jaxlasso.problem.sparse_matrix import HostSparse, SparseMatrix
+from jaxlasso.problem.host_sparse import HostSparse
+from jaxlasso.problem.sparse_matrix import SparseMatrix
 from jaxlasso.solves.inputs import Inputs
 
 _PER_FEATURE = ("coef", "stderr", "tvalues", "pvalues", "conf_int")

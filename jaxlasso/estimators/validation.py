@@ -13,8 +13,8 @@ from sklearn.utils.validation import validate_data
 
 from jaxlasso.problem.arrays import Array
 from jaxlasso.problem.data import SHARED_GRAM, moments_of
+from jaxlasso.problem.host_sparse import HostSparse
 from jaxlasso.problem.moments import Moments
-from jaxlasso.problem.sparse_matrix import HostSparse
 from jaxlasso.solves.inputs import Inputs, float_type
 from jaxlasso.solves.options import as_numbers
 from jaxlasso.solves.streaming import batches, moments_in_batches

@@ -7,9 +7,10 @@ import numpy as np
 from jaxlasso.problem.arrays import Array, divide, namespace, on_host, pytree, static
 from jaxlasso.problem.dense import dense_design, tall_design
 from jaxlasso.problem.design import Design, Response
+from jaxlasso.problem.host_sparse import HostSparse
 from jaxlasso.problem.moments import Moments, centre, dense_moments, gram_design
 from jaxlasso.problem.sparse import sparse_design, sparse_moments
-from jaxlasso.problem.sparse_matrix import HostSparse, SparseMatrix
+from jaxlasso.problem.sparse_matrix import SparseMatrix
 
 Matrix: TypeAlias = Any
 """A dense array, a `SparseMatrix`, a `HostSparse`, or `Moments`."""
@@ -106,8 +107,13 @@ def prepare(
         design, response = tall_design(X, y, weights, fit_intercept, moments)
     else:
         offset, target = centre(y, weights) if fit_intercept else (0 * y[..., 0], y)
-        build = sparse_design if is_sparse(X) else dense_design
-        design, correlation = build(X, target, weights, fit_intercept)
+        if is_sparse(X):
+            weighted = sample_weight is not None
+            design, correlation = sparse_design(
+                X, target, weights, fit_intercept, weighted=weighted
+            )
+        else:
+            design, correlation = dense_design(X, target, weights, fit_intercept)
         response = Response(offset, target, correlation, (target * target) @ weights)
     valid = (given.min() >= 0) & (weight > 0) & xp.isfinite(weight)
     return _checked(design, response, weight, (given > 0).sum(), valid, fit_intercept)

@@ -108,7 +108,16 @@ class Design:
         return self
 
     def restricted(self, features: Array) -> "Design":
-        """The design of some columns alone. Only for NumPy data: the result's shape varies."""
+        """The design of some columns alone: under a trace, `subset_size` of them."""
+        raise NotImplementedError
+
+    @property
+    def subset_size(self) -> int | None:
+        """How many columns a traced `restricted` takes, if it is worth having."""
+        return None
+
+    def subset_shares(self) -> Array:
+        """How much of a traced subset's storage each column would take up."""
         raise NotImplementedError
 
     def summarised(self, response: Response) -> tuple["Design", Response]:

@@ -82,7 +82,14 @@ class Problem:
     def on_slots(self, features: Array) -> Self:
         """The penalty on a working set's slots. A vacant slot acts as a column of zeros."""
         l1, l2 = take(self.l1, features), take(self.l2, features)
-        return dataclasses.replace(self, l1=l1, l2=l2, excluded=features == len(self.l1))
+        excluded = ~take(~self.excluded, features)
+        return type(self)(
+            self.design, self.response, self.alpha, l1, l2, excluded, self.valid, self.positive
+        )
+
+    def restricted(self, features: Array) -> Self:
+        """The problem on some columns alone."""
+        return dataclasses.replace(self.on_slots(features), design=self.design.restricted(features))
 
     def for_products(self) -> Self:
         """The same problem in a form that suits a long run of products."""

@@ -1,23 +1,31 @@
 """The design over a sparse matrix, which is never made dense or centred."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
-from jaxlasso.problem.arrays import Array, divide, namespace, pytree
+from jaxlasso.problem.arrays import Array, divide, namespace, pytree, take
+from jaxlasso.problem.chunks import ColumnSubset
 from jaxlasso.problem.design import Response, RowDesign, Scaling
+from jaxlasso.problem.host_sparse import HostSparse
 from jaxlasso.problem.moments import Moments, centre, require_room_for_gram
-from jaxlasso.problem.sparse_matrix import HostSparse, SparseMatrix
+from jaxlasso.problem.sparse_matrix import SparseMatrix
 
-# Columns with this share of their entries filled overlap enough to be nearly collinear, and to
-# repay a larger Gram matrix. Sparser ones are quick work for products alone.
+# Past this many columns, products alone are faster than a Gram matrix.
+_GRAM_LIMIT = 512
+# Columns with less than this share of their entries filled overlap too little to be nearly
+# collinear, so a trace gives up sooner on their Gram matrix.
 _DENSE_SHARE = 0.02
-_GRAM_LIMITS = {"sparse": 64, "dense": 512}
+_SPARSE_GRAM_LIMIT = 64
 # Under a trace each row of a Gram matrix costs a pass over X. This many entries' worth is allowed.
 _GRAM_WORK = 2**23
-
-
-def _gram_limit(X: SparseMatrix | HostSparse) -> int:
-    return _GRAM_LIMITS["dense" if X.size > _DENSE_SHARE * X.shape[0] * X.shape[1] else "sparse"]
+# A traced subset holds a small share of the columns, with room for twice their average size. Few
+# supports need more than this many, so beyond it the share is smaller.
+_AMPLE_SUBSET = 2048
+# Below these many columns in the subset, or entries in X, it does not repay its compilation.
+_MIN_SUBSET = 128
+_MIN_SUBSET_ENTRIES = 2**16
 
 
 @pytree
@@ -30,7 +38,8 @@ class SparseDesign(RowDesign):
 
     @property
     def gram_limit(self) -> int:
-        return min(_gram_limit(self.X), _GRAM_WORK // self.X.size)
+        is_dense = self.X.size > _DENSE_SHARE * self.X.shape[0] * self.X.shape[1]
+        return min(_GRAM_LIMIT if is_dense else _SPARSE_GRAM_LIMIT, _GRAM_WORK // self.X.size)
 
     def apply(self, coef: Array) -> Array:
         slopes = coef * self.scaling.inverse_norm
@@ -42,6 +51,28 @@ class SparseDesign(RowDesign):
         products -= weighted.sum(-1, keepdims=True) * self.remainder
         products *= self.scaling.inverse_norm
         return products
+
+    @property
+    def subset_size(self) -> int | None:
+        size = min(self.n_features // 16, max(self.n_features // 64, _AMPLE_SUBSET))
+        return size if size >= _MIN_SUBSET and self.X.size >= _MIN_SUBSET_ENTRIES else None
+
+    def subset_shares(self) -> Array:
+        return self.X.by_column.counts() / self._subset_chunks
+
+    @property
+    def _subset_chunks(self) -> int:
+        return 2 * len(self.X.by_column.values) * (self.subset_size or 0) // self.n_features
+
+    def restricted(self, features: Array) -> "SparseDesign":
+        scaling = jax.tree.map(lambda values: take(values, features), self.scaling)
+        return type(self)(
+            scaling, self.weights, self._columns(features), take(self.remainder, features)
+        )
+
+    def _columns(self, features: Array) -> Any:
+        chunks = self.X.by_column.of_lines(features, self._subset_chunks)
+        return ColumnSubset(chunks, len(self.weights))
 
     def coordinate(self, feature: Array, residual: Array) -> tuple[Array, Array]:
         column = self.X.column(feature) - self.remainder[feature]
@@ -57,19 +88,17 @@ class HostSparseDesign(SparseDesign):
 
     @property
     def gram_limit(self) -> int:
-        return _gram_limit(self.X)
+        return _GRAM_LIMIT
 
     def for_device(self) -> SparseDesign:
         matrix = SparseMatrix.from_scipy(self.X.matrix)
         return SparseDesign(self.scaling, self.weights, matrix, self.remainder)
 
-    def restricted(self, features: Array) -> "HostSparseDesign":
-        scaling = jax.tree.map(lambda values: values[features], self.scaling)
-        matrix = self.X.columns(features)
-        return HostSparseDesign(scaling, self.weights, matrix, self.remainder[features])
+    def _columns(self, features: Array) -> Any:
+        return self.X.columns(features)
 
     def admit(self, cache: Array, features: Array, slots: Array) -> tuple[Array, Array]:
-        held = self.restricted(features)
+        held: Any = self.restricted(features)
         new = held.X.transposed[slots]
         new.data *= self.weights[new.indices]
         means, remainder = held.X.transposed_times(self.weights), held.remainder
@@ -87,11 +116,18 @@ class HostSparseDesign(SparseDesign):
 
 
 def sparse_design(
-    X: SparseMatrix | HostSparse, target: Array, weights: Array, fit_intercept: bool
+    X: SparseMatrix | HostSparse,
+    target: Array,
+    weights: Array,
+    fit_intercept: bool,
+    *,
+    weighted: bool = True,
 ) -> tuple[SparseDesign, Array]:
     """The design of `X`, and its columns' correlations with `target`."""
-    shift = _shift_for_full_columns(X, weights)
-    X = X.shifted(shift)
+    shift = namespace(weights).zeros(X.shape[1], X.dtype)
+    if _may_have_full_column(X, weights, weighted):
+        shift = _shift_for_full_columns(X, weights)
+        X = X.shifted(shift)
     mean = X.transposed_times(weights)
     mean_square = X.map(lambda values: values * values).transposed_times(weights)
     variance = namespace(weights).maximum(mean_square - mean**2, 0)
@@ -99,6 +135,13 @@ def sparse_design(
     kind = HostSparseDesign if isinstance(X, HostSparse) else SparseDesign
     design = kind(scaling, weights, X, mean if fit_intercept else -shift)  # type: ignore[arg-type]
     return design, design.correlate(target)
+
+
+def _may_have_full_column(X: SparseMatrix | HostSparse, weights: Array, weighted: bool) -> bool:
+    """Rows of weight 0 do not count, and a trace cannot tell which they are."""
+    if isinstance(X, HostSparse):
+        return X.longest_column >= np.count_nonzero(weights)
+    return weighted or X.may_have_full_column
 
 
 def _shift_for_full_columns(X: SparseMatrix | HostSparse, weights: Array) -> Array:
@@ -109,8 +152,6 @@ def _shift_for_full_columns(X: SparseMatrix | HostSparse, weights: Array) -> Arr
     """
     xp = namespace(weights)
     counted = (weights > 0).astype(weights.dtype)
-    if isinstance(X, HostSparse) and np.diff(X.matrix.indptr).max() < counted.sum():
-        return np.zeros(X.shape[1], X.dtype)
     entries = X.map(lambda values: (values != 0).astype(X.dtype)).transposed_times(counted)
     heaviest = (xp.arange(len(weights)) == weights.argmax()).astype(X.dtype)
     return xp.where(entries == counted.sum(), X.transposed_times(heaviest), 0)

@@ -1,4 +1,4 @@
-"""Sparse storage: a pytree whose products XLA runs quickly, and SciPy's behind the same methods."""
+"""Sparse storage: a pytree whose products XLA runs quickly."""
 
 import dataclasses
 from collections.abc import Callable
@@ -7,67 +7,11 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jax import lax
 
-from jaxlasso.problem.arrays import Array, exact_numerics, namespace, put, pytree, static
-
-# Entries per chunk. Wider chunks vectorise better, and pad short rows or columns more.
-_CHUNK = 8
-
-
-@pytree
-class _Chunks:
-    """The lines (rows or columns) of a matrix, each cut into zero-padded chunks of equal width.
-
-    Summing within chunks first makes a product several times faster than `BCOO`'s, which scatters
-    every entry. Unlike padding each line to the longest, it costs little when a few are full.
-    """
-
-    values: Array
-    positions: Array
-    """Where each value lies along its line."""
-    lines: Array
-    """The line that each chunk belongs to, in ascending order."""
-    starts: Array
-    """The first chunk of each line, and one past the last."""
-
-    @classmethod
-    def of(cls, values: Array, lines: Array, positions: Array, n_lines: int) -> Self:
-        """Cut up entries that are sorted by line. Those with `lines == n_lines` are padding."""
-        xp = namespace(values)
-        first_entry = xp.searchsorted(lines, xp.arange(n_lines + 1, dtype=lines.dtype))
-        chunk_counts = -(-xp.diff(first_entry) // _CHUNK)
-        starts = xp.concatenate([xp.zeros(1, chunk_counts.dtype), xp.cumsum(chunk_counts)])
-        at_most = len(values) // _CHUNK + min(n_lines, len(values))
-        n_chunks = max(1, int(starts[-1]) if xp is np else at_most)
-        cell = (starts * _CHUNK - first_entry)[lines] + xp.arange(len(values))
-        cell = xp.where(lines < n_lines, cell, n_chunks * _CHUNK)
-
-        def laid_out(entries: Array) -> Array:
-            return put(xp.zeros(n_chunks * _CHUNK, entries.dtype), cell, entries).reshape(
-                -1, _CHUNK
-            )
-
-        owners = xp.searchsorted(starts, xp.arange(n_chunks), side="right") - 1
-        owners = xp.minimum(owners, n_lines - 1).astype(lines.dtype)
-        return cls(laid_out(values), laid_out(positions), owners, starts)
-
-    def dot(self, vectors: Array) -> Array:
-        """The product of each line with each of `vectors`."""
-        if vectors.ndim > 1:
-            return lax.map(self.dot, vectors)
-        gathered = vectors.at[self.positions].get(mode="promise_in_bounds")
-        products = self.values * gathered
-        # Written out, the sum fuses with the gather; as a reduction it does not.
-        sums = sum(products[:, i] for i in range(_CHUNK))
-        return jax.ops.segment_sum(
-            sums,
-            self.lines,
-            len(self.starts) - 1,
-            indices_are_sorted=True,
-            mode="promise_in_bounds",
-        )
+from jaxlasso.problem.arrays import Array, exact_numerics, pytree, static
+from jaxlasso.problem.chunks import Chunks
+from jaxlasso.problem.host_sparse import HostSparse
 
 
 @pytree
@@ -81,23 +25,26 @@ class SparseMatrix:
         shape: The number of rows and of columns.
     """
 
-    by_row: _Chunks
-    by_column: _Chunks
+    by_row: Chunks
+    by_column: Chunks
     shape: tuple[int, int] = static()
+    may_have_full_column: bool = static(default=True)
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> "SparseMatrix":
         """Convert any SciPy sparse array or matrix. Duplicate entries are summed."""
         dtype = matrix.dtype if matrix.dtype.kind == "f" else float
-        columns = HostSparse.of(matrix, dtype).matrix
+        host = HostSparse.of(matrix, dtype)
+        columns = host.matrix
 
-        def chunks(compressed: Any) -> _Chunks:
+        def chunks(compressed: Any) -> Chunks:
             counts = np.diff(compressed.indptr)
             lines = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
             positions = compressed.indices.astype(np.int32, copy=False)
-            return _Chunks.of(compressed.data, lines, positions, len(counts))
+            return Chunks.of(compressed.data, lines, positions, len(counts))
 
-        return jax.device_put(cls(chunks(columns.tocsr()), chunks(columns), columns.shape))
+        layouts = chunks(columns.tocsr()), chunks(columns)
+        return jax.device_put(cls(*layouts, columns.shape, host.longest_column == host.shape[0]))
 
     @classmethod
     def from_jax(cls, matrix: Any) -> "SparseMatrix":
@@ -176,46 +123,5 @@ def _from_entries(values: Array, indices: Array, shape: tuple[int, int]) -> Spar
     values = first * jax.ops.segment_sum(values[order], run, len(run), indices_are_sorted=True)[run]
 
     order = jnp.argsort(rows)
-    by_row = _Chunks.of(values[order], rows[order], columns[order], n_rows)
-    return SparseMatrix(by_row, _Chunks.of(values, columns, rows, n_columns), shape)
-
-
-class HostSparse:
-    """A SciPy matrix in compressed columns, with the methods of `SparseMatrix`."""
-
-    def __init__(self, matrix: scipy.sparse.csc_array) -> None:
-        self.matrix = matrix
-        self.transposed = matrix.T
-        self.shape, self.dtype, self.size = matrix.shape, matrix.dtype, matrix.nnz
-
-    @classmethod
-    def of(cls, matrix: Any, dtype: Any) -> Self:
-        """Convert any SciPy format, sharing its arrays where possible and never changing them."""
-        if matrix.ndim != 2:
-            raise ValueError(f"X must have rows and columns, but has shape {matrix.shape}.")
-        if matrix.dtype.kind == "c":
-            raise ValueError(f"X must hold real numbers, but has type {matrix.dtype}.")
-        columns = scipy.sparse.csc_array(matrix.astype(dtype, copy=False))
-        if not columns.has_canonical_format:
-            columns = columns.copy()
-            columns.sum_duplicates()
-        return cls(columns)
-
-    def times(self, coef: Array) -> Array:
-        return (self.matrix @ coef.T).T
-
-    def transposed_times(self, residual: Array) -> Array:
-        return (self.transposed @ residual.T).T
-
-    def map(self, function: Callable[[Array], Array]) -> Self:
-        parts = function(self.matrix.data), self.matrix.indices, self.matrix.indptr
-        return type(self)(scipy.sparse.csc_array(parts, shape=self.shape))
-
-    def shifted(self, shift: Array) -> Self:
-        if not shift.any():
-            return self
-        per_entry = np.repeat(shift, np.diff(self.matrix.indptr))
-        return self.map(lambda values: values - (values != 0) * per_entry)
-
-    def columns(self, features: Array) -> Self:
-        return type(self)(self.matrix[:, features])
+    by_row = Chunks.of(values[order], rows[order], columns[order], n_rows)
+    return SparseMatrix(by_row, Chunks.of(values, columns, rows, n_columns), shape)

@@ -24,7 +24,7 @@ _CROWDING = 0.15
 _INFLATION_SHARE = 0.5
 # Rounds that leave the support as it was, after which rounding is taken to be in the way.
 _MAX_IDLE_ROUNDS = 3
-# An elastic net's support may outgrow the rank. It keeps its inverse up to twice that, or this size.
+# An elastic net's support may outgrow the rank. It has an inverse up to twice that, or this size.
 _MIN_LIMIT = 256
 # What one violator costs to take in, with its share of the passes, in entries of a Gram matrix.
 _VIOLATOR_COST = 1000

@@ -4,7 +4,6 @@ FISTA finds the support, and conjugate gradients finish on it. Both need only pr
 """
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -18,13 +17,14 @@ from jaxlasso.problem.arrays import (
     on_host,
     put,
     pytree,
+    take,
     while_loop,
 )
 from jaxlasso.problem.certificate import feasible_scale, scaled_gap
 from jaxlasso.problem.linear import Krylov, conjugate_gradients, curvature_on
 from jaxlasso.problem.objective import Problem
-from jaxlasso.solvers.control import Control, Schedule
-from jaxlasso.solvers.progress import Progress, Verdict
+from jaxlasso.solvers.control import Control, Fit, Schedule
+from jaxlasso.solvers.progress import Attempt, Progress, Verdict
 from jaxlasso.solvers.steps import State, mean_square, proximal_gradient_step, state_at
 
 # A round takes FISTA steps until the violation has shrunk by this factor, or this many are taken.
@@ -51,55 +51,81 @@ class _Finish:
     """The largest entry of the Newton step."""
 
 
-def run_matrix_free_round(
+def solve_without_gram(
     problem: Problem, schedule: Schedule, control: Control, progress: Progress
+) -> Fit:
+    """Finish the schedule: on subsets of the columns for as long as they serve, then on all."""
+
+    def rounds(problem: Problem, start: Progress, narrow: bool) -> Progress:
+        def unfinished(progress: Progress) -> Array:
+            left = progress.done < schedule.length
+            return left & _suits_subset(problem, progress) if narrow else left
+
+        attempt = Attempt.first(start.coef, start.attempt.rounds)
+        return while_loop(
+            unfinished,
+            lambda progress: _run_round(problem, schedule, control, progress, narrow),
+            dataclasses.replace(start, attempt=attempt),
+        )
+
+    if on_host(problem.l1):
+        return rounds(problem, progress, narrow=True).fit
+    if problem.design.subset_size:
+        progress = rounds(problem, progress, narrow=True)
+    return rounds(problem.for_products(), progress, narrow=False).fit
+
+
+def _run_round(
+    problem: Problem, schedule: Schedule, control: Control, progress: Progress, narrow: bool
 ) -> Progress:
     xp = namespace(problem.l1)
     problem = problem.at(schedule.alphas[progress.done])
-    features, narrow = _narrowed(problem, progress)
-    finish = _newton(narrow, _descend(narrow, progress.coef[features]), control)
-    residual = problem.response.target - narrow.design.apply(finish.coef)
+    features = _subset(problem, progress) if narrow else xp.arange(len(problem.l1))
+    inner = problem.restricted(features) if narrow else problem
+    finish = _newton(inner, _descend(inner, take(progress.coef, features)), control)
+    residual = problem.response.target - inner.design.apply(finish.coef)
     correlation = problem.design.correlate(residual)
     error = problem.design.mean_square(problem.response, finish.coef, residual)
 
+    inside = take(correlation, features)
     outside = put(xp.array(problem.pull(correlation)), features, 0)
-    violation = _violations(narrow, finish.coef, correlation[features]).max()
+    violation = _violations(inner, finish.coef, inside).max()
     violation = xp.maximum(violation, (outside - problem.thresholds).max())
-    allowed, rounding = control.tol * abs(finish.coef).max(), narrow.rounding(finish.coef)
+    allowed, rounding = control.tol * abs(finish.coef).max(), inner.rounding(finish.coef)
     accurate = violation <= allowed * finish.flattest / _CURVATURE_DOUBT
     accurate |= (violation <= rounding) & (finish.change <= allowed)
     # With a threshold of 0 to meet, an accurate answer's own violation is all the slack there is.
-    slack = rounding + xp.where(accurate & (narrow.thresholds == 0).any(), violation, 0)
+    slack = rounding + xp.where(accurate & (inner.thresholds == 0).any(), violation, 0)
     max_scale = feasible_scale(outside, problem.thresholds, slack)
-    gap = scaled_gap(narrow, finish.coef, correlation[features], error, slack, max_scale)
+    gap = scaled_gap(inner, finish.coef, inside, error, slack, max_scale)
 
     coef = put(xp.zeros_like(problem.l1), features, finish.coef)
-    objective = narrow.objective(finish.coef, error)
+    objective = inner.objective(finish.coef, error)
     findings = coef, objective, gap, violation, finish.change, accurate & (gap <= control.tol)
     verdict = Verdict(None, *(row[None] for row in findings))
     progress = progress.after(verdict, 1, problem, schedule, control)
     return dataclasses.replace(progress, coef=coef, correlation=correlation)
 
 
-def _narrowed(problem: Problem, progress: Progress) -> tuple[Any, Problem]:
-    """The support and as many again of the likeliest features, and the problem on those alone.
+def _subset(problem: Problem, progress: Progress) -> Array:
+    """The support and the likeliest other features."""
+    xp, support, design = namespace(problem.l1), progress.coef != 0, problem.design
+    promise = xp.where(support, np.inf, problem.pull(progress.correlation) - problem.thresholds)
+    if on_host(promise):
+        count = min(2 * np.count_nonzero(support) + _MIN_CANDIDATES, len(promise))
+        return np.sort(largest(promise, count, count))
+    features = largest(promise, design.subset_size, design.subset_size)
+    # The margin covers the rounding of this sum.
+    return xp.where(design.subset_shares()[features].cumsum() < 0.99, features, len(promise))
 
-    A trace cannot vary its shapes, and keeps every feature.
-    """
-    if not on_host(problem.l1):
-        return slice(None), problem
-    promise = problem.pull(progress.correlation) - problem.thresholds
-    support = progress.coef != 0
-    promise[support] = np.inf
-    count = min(2 * int(support.sum()) + _MIN_CANDIDATES, len(promise))
-    features = np.sort(largest(promise, count, count))
-    return features, dataclasses.replace(
-        problem,
-        design=problem.design.restricted(features),
-        l1=problem.l1[features],
-        l2=problem.l2[features],
-        excluded=problem.excluded[features],
-    )
+
+def _suits_subset(problem: Problem, progress: Progress) -> Array:
+    """A traced subset has a fixed size. Half is kept for candidates, and one may still not fit."""
+    if on_host(problem.l1):
+        return True
+    support, design = progress.coef != 0, problem.design
+    has_room = (2 * support.sum() <= design.subset_size) & (design.subset_shares() @ support <= 0.5)
+    return has_room & (progress.attempt.idle_rounds == 0)
 
 
 def _violations(problem: Problem, coef: Array, correlation: Array) -> Array:

@@ -4,7 +4,6 @@ With NumPy data the ladder is climbed as the solve runs, and only the rungs it v
 compiled. Under a trace the rungs are nested branches, of which only those needed are run.
 """
 
-import dataclasses
 import math
 
 import numpy as np
@@ -15,7 +14,7 @@ from jaxlasso.problem.design import Design
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.block_rounds import solve_by_blocks
 from jaxlasso.solvers.control import Control, Fit, Schedule, Status, is_valid
-from jaxlasso.solvers.matrix_free import run_matrix_free_round
+from jaxlasso.solvers.matrix_free import solve_without_gram
 from jaxlasso.solvers.progress import Attempt, Progress, ridge_is_lost
 from jaxlasso.solvers.rounds import Search, run_round
 from jaxlasso.solvers.working_set import WorkingSet
@@ -98,7 +97,7 @@ def _climb(
 ) -> Fit:
     """Finish the schedule, on the first of `rungs` and then, if need be, on the rest."""
     if not rungs:
-        return _without_gram(problem, schedule, control, search.progress)
+        return solve_without_gram(problem, schedule, control, search.progress)
     capacity, n_features = rungs[0], len(problem.l1)
     if 2 * capacity >= n_features:
         problem = problem.summarised()
@@ -126,17 +125,6 @@ def _climb(
         lambda: _climb(problem, schedule, control, search, held, rungs[1:]),
         lambda: search.progress.fit,
     )
-
-
-def _without_gram(problem: Problem, schedule: Schedule, control: Control, start: Progress) -> Fit:
-    # The host centres only the columns that each round looks at.
-    problem = problem if on_host(problem.l1) else problem.for_products()
-    attempt = Attempt.first(start.coef, start.attempt.rounds)
-    return while_loop(
-        lambda progress: progress.done < schedule.length,
-        lambda progress: run_matrix_free_round(problem, schedule, control, progress),
-        dataclasses.replace(start, attempt=attempt),
-    ).fit
 
 
 def _starting_point(problem: Problem, init: Array | None) -> tuple[Array, Array]:
