@@ -1,16 +1,20 @@
 """The rules of a race: equal accuracy, judged outside every library, and warm times."""
 
+import contextlib
 import dataclasses
 import math
+import signal
 import time
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 
 TARGET_GAP = 1e-6
-# A contender drops out once a run takes this many times the fastest peer's.
-_HOPELESS = 1.3
+# A peer drops out once a run takes this many times the fastest one's, plus these seconds.
+_HOPELESS = 1.5
+_GRACE = 0.05
+# No single run of anyone may take more seconds than this.
+_PATIENCE = 600
 
 
 def alpha_max(X, y):
@@ -66,21 +70,33 @@ def warm_time(function, budget=0.25):
     return float(np.median(times))
 
 
+@contextlib.contextmanager
+def _deadline(seconds):
+    """Raise `TimeoutError` after `seconds`, or as soon after as compiled code returns to Python."""
+
+    def expire(signal_number, frame):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
 def measure(contender, accurate, to_beat=math.inf):
     """Time a contender at the loosest of its tolerances that is accurate."""
-    first = math.nan
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for tol in contender.tolerances:
-            seconds, output = timed(lambda tol=tol: contender.run(tol))
-            first = seconds if math.isnan(first) else first
-            reached, hopeless = accurate(output), seconds > _HOPELESS * to_beat + 0.02
-            if reached and hopeless:
-                return Result(contender.name, seconds, first)
-            if reached:
-                return Result(contender.name, warm_time(lambda tol=tol: contender.run(tol)), first)
-            if hopeless:
-                return Result(contender.name, note=f"> {seconds * 1e3:,.0f}")
+    first, limit = math.nan, min(_HOPELESS * to_beat + _GRACE, _PATIENCE)
+    for tol in contender.tolerances:
+        try:
+            with _deadline(limit):
+                seconds, output = timed(lambda tol=tol: contender.run(tol))
+        except TimeoutError:
+            return Result(contender.name, note=f"> {limit * 1e3:,.0f}")
+        first = seconds if math.isnan(first) else first
+        if accurate(output):
+            return Result(contender.name, warm_time(lambda tol=tol: contender.run(tol)), first)
     return Result(contender.name, note="inexact")
 
 

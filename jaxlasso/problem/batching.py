@@ -54,10 +54,14 @@ def batched_together(function: Callable[..., Any], when: Callable[..., bool]) ->
     return batchable
 
 
-def batched_as_rows(function: Callable[..., Any]) -> Callable[..., Any]:
+def batched_as_rows(
+    function: Callable[..., Any],
+    share: Callable[[int, list, tuple], tuple[list, tuple]] = lambda size, *batch: batch,
+) -> Callable[..., Any]:
     """`function(rows, *rest)`, whose results have one row for each of `rows`.
 
-    A batch of `rows` alone becomes one call with more rows.
+    A batch of `rows` alone becomes one call with more rows. Before any other is taken one element
+    at a time, `share` may rewrite its flags and arguments, to do once what every element needs.
     """
     batchable = custom_vmap(exact_numerics(function))
 
@@ -65,7 +69,7 @@ def batched_as_rows(function: Callable[..., Any]) -> Callable[..., Any]:
     @exact_numerics
     def rule(size: int, in_batched: list, rows: Array, *rest: Any) -> tuple[Any, Any]:
         if any_batched(in_batched[1:]):
-            return _all_batched(_one_at_a_time(batchable, in_batched, (rows, *rest)))
+            return _all_batched(_one_at_a_time(batchable, *share(size, in_batched, (rows, *rest))))
         outputs = batchable(rows.reshape(-1, *rows.shape[2:]), *rest)
         return _all_batched(
             jax.tree.map(lambda x: x.reshape(*rows.shape[:2], *x.shape[1:]), outputs)

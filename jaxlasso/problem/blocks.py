@@ -73,9 +73,9 @@ def _loop_over_blocks(term: Callable[..., Any], min_rows: int, rows: tuple, shar
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _traced_sum(term: Callable[..., Any], min_rows: int, rows: tuple, shared: tuple) -> Any:
-    # A batch of shifts would make a shifted copy of each block for every element at once.
+    # A batch of matrices or of shifts would make a copy of each block for every element at once.
     loop = functools.partial(_loop_over_blocks, term, min_rows)
-    return batched_together(loop, lambda in_rows, in_shared: in_rows[0] or not any(in_shared))(
+    return batched_together(loop, lambda in_rows, in_shared: not (in_rows[0] or any(in_shared)))(
         rows, shared
     )
 

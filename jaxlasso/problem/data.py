@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import jax
 import numpy as np
 
 from jaxlasso.problem.arrays import Array, divide, namespace, on_host, pytree, static
@@ -17,9 +18,12 @@ Matrix: TypeAlias = Any
 
 # Up to this many columns, or products, the whole Gram matrix costs less than a few rounds.
 _FEW_COLUMNS = 96
+_FEW_GPU_COLUMNS = 256
 _CHEAP_GRAM = 2**25
 # Up to this many columns, it pays as soon as there are several fits to share it.
 SHARED_GRAM = 4096
+# This many targets count as several fits.
+MANY_TARGETS = 8
 # Predictions that the host holds at once when it scores a path.
 _MAX_PREDICTIONS = 2**21
 
@@ -37,7 +41,11 @@ def suits_gram(X: Matrix, shared: bool) -> bool:
     if isinstance(X, Moments) or is_sparse(X):
         return False
     n_rows, n_features = X.shape
-    cheap = n_features <= _FEW_COLUMNS or n_rows * n_features**2 <= _CHEAP_GRAM
+    on_cpu = on_host(X) or jax.default_backend() == "cpu"
+    cheap = (
+        n_features <= (_FEW_COLUMNS if on_cpu else _FEW_GPU_COLUMNS)
+        or n_rows * n_features**2 <= _CHEAP_GRAM
+    )
     return n_features <= min(n_rows, SHARED_GRAM) and (shared or cheap)
 
 

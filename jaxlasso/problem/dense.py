@@ -20,7 +20,7 @@ from jaxlasso.problem.moments import (
     GramDesign,
     Moments,
     centred_products,
-    dense_moments,
+    covariance,
     far_from_zero,
     gram_design,
     is_uniform,
@@ -28,6 +28,8 @@ from jaxlasso.problem.moments import (
 
 # A Gram matrix of this many columns is allowed even where it is larger than X.
 _MODEST_GRAM = 4096
+# From this many rows, gathering columns is most of a small solve.
+_LONG_COLUMN = 2**15
 
 
 @pytree
@@ -44,6 +46,14 @@ class DenseDesign(RowDesign):
     @property
     def gram_limit(self) -> int:
         return max(_MODEST_GRAM, int(self.X.size**0.5))
+
+    @property
+    def can_summarise(self) -> bool:
+        return len(self.X) >= self.n_features
+
+    @property
+    def has_long_columns(self) -> bool:
+        return len(self.X) >= _LONG_COLUMN
 
     def apply(self, coef: Array) -> Array:
         slopes = coef * self.scaling.inverse_norm
@@ -63,12 +73,13 @@ class DenseDesign(RowDesign):
         return CentredDesign(scaling, self.weights, self._columns(features))
 
     def summarised(self, response: Response) -> tuple[Design, Response]:
-        if len(self.X) < self.n_features:
+        if not self.can_summarise:
             return self, response
-        moments = dense_moments(self.X, response.target, self.weights)
-        gram, exact = gram_design(moments, self.fit_intercept, self.scaling)
-        exact = dataclasses.replace(exact, offset=response.offset)
-        return _tall_design(self.X, response.target, self.weights, self.fit_intercept, gram, exact)
+        mean, xx = covariance(self.X, self.weights)
+        gram = GramDesign.of(mean, xx, self.fit_intercept, self.scaling)
+        if self.X.dtype == np.float64:
+            return gram, dataclasses.replace(response, target=response.correlation)
+        return RefinedDesign(self.scaling, self.weights, self.X, self.fit_intercept, gram), response
 
     def new_cache(self, capacity: int) -> Array:
         return (np.empty if on_host(self.X) else jax.numpy.zeros)(
@@ -123,12 +134,17 @@ class CentredDesign(RowDesign):
 
 @pytree
 class RefinedDesign(DenseDesign):
-    """Tall float32 data. Its Gram matrix finds each answer, which is then checked against `X`."""
+    """Tall float32 data, whose Gram matrix finds each answer but has too few digits to check it."""
 
     summary: GramDesign
 
-    def summarised(self, response: Response) -> tuple[Design, Response]:
-        return self, response
+    @property
+    def can_summarise(self) -> bool:
+        return False
+
+    @property
+    def has_long_columns(self) -> bool:
+        return False
 
     def evaluate(self, response: Response, coef: Array) -> tuple[Array, Array]:
         rows = (self.X, response.target, self.weights)
@@ -156,28 +172,15 @@ def _residual_products(
     return (residual * weights) @ centred, (residual * residual) @ weights
 
 
-def _tall_design(
-    X: Array,
-    target: Array,
-    weights: Array,
-    fit_intercept: bool,
-    gram: GramDesign,
-    response: Response,
-) -> tuple[Design, Response]:
-    """In float64 the Gram matrix is enough. In float32 it has too few digits to stand alone."""
-    if X.dtype == np.float64:
-        return gram, response
-    design = RefinedDesign(gram.scaling, weights, X, fit_intercept, gram)
-    return design, dataclasses.replace(response, target=target)
-
-
 def tall_design(
     X: Array, y: Array, weights: Array, fit_intercept: bool, moments: Moments
 ) -> tuple[Design, Response]:
     """The design of rows whose `moments` are known."""
     gram, response = gram_design(moments, fit_intercept)
-    target = y - response.offset[..., None]
-    return _tall_design(X, target, weights, fit_intercept, gram, response)
+    if X.dtype == np.float64:
+        return gram, response
+    response = dataclasses.replace(response, target=y - response.offset[..., None])
+    return RefinedDesign(gram.scaling, weights, X, fit_intercept, gram), response
 
 
 def dense_design(

@@ -79,6 +79,16 @@ class Design:
         """The largest working set whose Gram matrix is worth its time and memory."""
         return self.n_features
 
+    @property
+    def can_summarise(self) -> bool:
+        """Whether `summarised` would give another design."""
+        return False
+
+    @property
+    def has_long_columns(self) -> bool:
+        """Whether a working set should start small, because each column is dear to take in."""
+        return False
+
     def apply(self, coef: Array) -> Array:
         """`Z @ coef`: what `coef` takes off the residual."""
         raise NotImplementedError

@@ -21,8 +21,11 @@ def curvature_on(design: Design, support: Array, ridges: Array) -> Operator:
 
 
 def cholesky_solve(lower: Array, rhs: Array) -> Array:
-    linalg = scipy.linalg if on_host(rhs) else jax.scipy.linalg
-    return linalg.cho_solve((lower.T, False), rhs.T, check_finite=False).T
+    if not on_host(rhs):
+        return jax.scipy.linalg.cho_solve((lower.T, False), rhs)
+    # `cho_solve` is slower, and wakes SciPy's BLAS threads, which then compete with NumPy's.
+    solve = scipy.linalg.get_blas_funcs("trsv", [lower])
+    return solve(lower.T, solve(lower.T, rhs, trans=1))
 
 
 @pytree

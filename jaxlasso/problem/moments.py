@@ -102,12 +102,11 @@ def centre(y: Array, weights: Array) -> tuple[Array, Array]:
 def dense_moments(X: Array, y: Array, sample_weight: Array | None) -> Moments:
     """The statistics of a dense `X`, and of `y` of shape `(n,)` or `(targets, n)`."""
     xp = namespace(X)
-    require_room_for_gram(X.shape[1], X.dtype.itemsize)
     given = xp.ones(len(X), X.dtype) if sample_weight is None else sample_weight
     weight = given.sum()
     weights = divide(given, weight)
     y_mean, centred = centre(y, weights)
-    mean, xx = _covariance(X, weights)
+    mean, xx = covariance(X, weights)
     variance = xx.diagonal()
     return Moments(
         weight=weight,
@@ -120,9 +119,11 @@ def dense_moments(X: Array, y: Array, sample_weight: Array | None) -> Moments:
     )
 
 
-def _covariance(X: Array, weights: Array) -> tuple[Array, Array]:
+def covariance(X: Array, weights: Array) -> tuple[Array, Array]:
     """The means and the covariance matrix, in which a constant column is exactly 0."""
-    shift = weights @ X
+    require_room_for_gram(X.shape[1], X.dtype.itemsize)
+    # As one block, this is a plain product that `vmap` does not turn into a transposed copy.
+    shift = weights @ X if on_host(X) else sum_over_rows(_column_sums, (X, weights), (), len(X))
     if on_host(X) and is_uniform(weights) and not far_from_zero(shift, X[:_SAMPLE_ROWS].var(0)):
         return shift, weighted_gram(X, weights) - shift[:, None] * shift
     drift, xx = sum_over_rows(_shifted_moments, (X, weights), (shift,), PRODUCT_ROWS)
@@ -149,6 +150,10 @@ def centred_products(X: Array, vectors: Array, mean: Array, variance: Array) -> 
         lambda: sum_over_rows(_shifted_products, (X, vectors.T), (mean,)),
         lambda: vectors @ X - vectors.sum(-1, keepdims=True) * mean,
     )
+
+
+def _column_sums(X: Array, weights: Array) -> Array:
+    return weights @ X
 
 
 def _shifted_products(X: Array, vectors: Array, shift: Array) -> Array:
@@ -178,6 +183,13 @@ class GramDesign(Design):
 
     matrix: Array
 
+    @classmethod
+    def of(cls, mean: Array, xx: Array, fit_intercept: bool, scaling: Scaling) -> Self:
+        """From the columns' means and their covariance matrix."""
+        matrix = (xx if fit_intercept else xx + mean[:, None] * mean) * scaling.inverse_norm
+        matrix *= scaling.inverse_norm[:, None]
+        return cls(scaling, matrix)
+
     def apply(self, coef: Array) -> Array:
         return coef @ self.matrix
 
@@ -204,15 +216,12 @@ class GramDesign(Design):
         return correlation, namespace(coef).maximum(response.mean_square - explained, 0)
 
 
-def gram_design(
-    moments: Moments, fit_intercept: bool, scaling: Scaling | None = None
-) -> tuple[GramDesign, Response]:
-    xx, xy, yy, y_offset = moments.xx, moments.xy, moments.yy, moments.y_mean
-    scaling = scaling or Scaling.of(moments.x_mean, xx.diagonal(), fit_intercept)
+def gram_design(moments: Moments, fit_intercept: bool) -> tuple[GramDesign, Response]:
+    xy, yy, y_offset = moments.xy, moments.yy, moments.y_mean
+    scaling = Scaling.of(moments.x_mean, moments.xx.diagonal(), fit_intercept)
     if not fit_intercept:
-        xx = xx + moments.x_mean[:, None] * moments.x_mean
         xy = xy + y_offset[..., None] * moments.x_mean
         yy, y_offset = yy + y_offset**2, 0 * y_offset
     correlation = xy * scaling.inverse_norm
-    design = GramDesign(scaling, xx * scaling.inverse_norm * scaling.inverse_norm[:, None])
+    design = GramDesign.of(moments.x_mean, moments.xx, fit_intercept, scaling)
     return design, Response(y_offset, correlation, correlation, yy)

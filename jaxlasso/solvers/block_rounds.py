@@ -10,6 +10,7 @@ from jaxlasso.problem.arrays import Array, divide, epsilon, largest, spread_out
 from jaxlasso.problem.certificate import scaled_gap
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.block_pivoting import Block
+from jaxlasso.solvers.scouting import whole_gram_pays
 
 # Candidates in a block. More save passes over X; fewer save Gram products, and shrink each trial.
 _SMALL_BLOCK = 16
@@ -26,8 +27,6 @@ _INFLATION_SHARE = 0.5
 _MAX_IDLE_ROUNDS = 3
 # An elastic net's support may outgrow the rank. It has an inverse up to twice that, or this size.
 _MIN_LIMIT = 256
-# What one violator costs to take in, with its share of the passes, in entries of a Gram matrix.
-_VIOLATOR_COST = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,11 +115,10 @@ class _Search:
     def _candidates(self, excess: Array, slack: Array) -> Array:
         """The worst violators, from the worst down."""
         size, n_features = len(self.features), len(excess)
-        if self.rounds and self.cache is not None and self.rank == math.inf:
-            # Most violators go once a few of them are taken in.
-            ahead = min(np.count_nonzero(excess > slack), 3 * max(size, _SMALL_BLOCK))
-            if ahead * (_VIOLATOR_COST + 4 * size) > n_features**2 or 2 * size > n_features:
-                self._summarise()
+        if self.rounds and self.problem.design.can_summarise:
+            n_violators = np.count_nonzero(excess > slack)
+            if whole_gram_pays(n_features, size, n_violators) or 2 * size > n_features:
+                self.problem, self.cache = self.problem.summarised(), None
         if self.inflation > 1 or (size > _CROWDING * self.rank and self.ceiling > 1):
             worst = 1 + float(divide(excess, self.thresholds).max())
             self.inflation = max(1, min(self.ceiling, _INFLATION_SHARE * worst))
@@ -134,11 +132,6 @@ class _Search:
         count = int(min(max(count, _SMALL_BLOCK), n_features))
         entering = largest(excess, count, count)
         return entering[excess[entering] > slack]
-
-    def _summarise(self) -> None:
-        summarised = self.problem.summarised()
-        if summarised.design is not self.problem.design:
-            self.problem, self.cache = summarised, None
 
     def _exchange(self, entering: Array, direction: Array) -> None:
         """Move to a better support, given candidates and the way that each should go."""

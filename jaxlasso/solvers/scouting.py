@@ -15,6 +15,16 @@ _MIN_QUOTA = 64
 _FAST_GROWTH = 0.25
 _INFLATION_SHARE = 0.6
 _DEFLATION = 0.8
+# What one violator costs to take in, with its share of the passes, in entries of a Gram matrix.
+_VIOLATOR_COST = 1000
+_FEW_VIOLATORS = 16
+
+
+def whole_gram_pays(n_features: int, n_in_use: Array, n_violators: Array) -> Array:
+    """Whether tall data's whole Gram matrix would cost less than the rounds that lie ahead."""
+    # Most violators go once a few of them are taken in.
+    ahead = namespace(n_violators).minimum(n_violators, 3 * n_in_use + _FEW_VIOLATORS)
+    return ahead * (_VIOLATOR_COST + 4.0 * n_in_use) > float(n_features) ** 2
 
 
 @pytree

@@ -13,6 +13,8 @@ from jaxlasso.problem.objective import Problem
 _CURVATURE_DECAY = 0.95
 # After a failed step the curvature is set this far above the one that was met.
 _CURVATURE_MARGIN = 1.25
+# Coordinates that a sweep can pass over at once. More make each visit dearer.
+_LOOKAHEAD = 32
 
 
 @pytree
@@ -59,21 +61,40 @@ def gap_at(problem: Problem, state: State) -> Array:
     return projected_gap(problem, state.scaled_coef, state.correlation, mean_square(problem, state))
 
 
-def coordinate_sweep(problem: Problem, state: State) -> State:
-    """Minimise over each coordinate in turn. Columns have unit norm, so none appears here."""
-    thresholds, ridges = problem.thresholds, problem.ridges
+@pytree
+class _Sweep:
+    feature: Array
+    coef: Array
+    residual: Array
+    travel: Array
+    """The mean square of the residual's change since the sweep began."""
 
-    def update(j: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        coef, residual = carry
-        column, correlation = problem.design.coordinate(j, residual)
+
+def coordinate_sweep(problem: Problem, state: State) -> State:
+    """Minimise over each coordinate in turn. Columns have unit norm, so none appears here.
+
+    No correlation can change by more than the residual has, so a coordinate at 0 with more room
+    than that below its threshold would stay there, and is passed over.
+    """
+    thresholds, ridges, last = problem.thresholds, problem.ridges, len(state.correlation) - 1
+    room = jnp.where(state.scaled_coef == 0, thresholds - problem.pull(state.correlation), 0)
+    room = jnp.pad(jnp.maximum(room, 0) ** 2, (0, _LOOKAHEAD))
+
+    def update(sweep: _Sweep) -> _Sweep:
+        ahead = lax.dynamic_slice_in_dim(room, sweep.feature, _LOOKAHEAD) > sweep.travel
+        skipped = jnp.where(ahead, _LOOKAHEAD, jnp.arange(_LOOKAHEAD, dtype="int32")).min()
+        j = jnp.minimum(sweep.feature + skipped, last)
+        column, correlation = problem.design.coordinate(j, sweep.residual)
         # A sweep visits each coordinate once. Reading the old array lets XLA write in place.
         old = state.scaled_coef[j]
         new = shrink(correlation + old, thresholds[j], problem.positive) / (1 + ridges[j])
-        return coef.at[j].set(new), residual - (new - old) * column
+        move = new - old
+        travel = sweep.travel + move * (move + 2 * (state.correlation[j] - correlation))
+        return _Sweep(j + 1, sweep.coef.at[j].set(new), sweep.residual - move * column, travel)
 
-    start = (state.scaled_coef, state.residual)
-    coef, residual = lax.fori_loop(jnp.int32(0), jnp.int32(len(thresholds)), update, start)
-    return _at_rest(problem, coef, residual)
+    start = _Sweep(jnp.int32(0), state.scaled_coef, state.residual, jnp.zeros((), room.dtype))
+    end = lax.while_loop(lambda sweep: sweep.feature <= last, update, start)
+    return _at_rest(problem, end.coef, end.residual)
 
 
 @pytree

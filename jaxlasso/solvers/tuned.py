@@ -17,6 +17,7 @@ from jaxlasso.solvers.control import Control, Fit, Schedule, Status, is_valid
 from jaxlasso.solvers.matrix_free import solve_without_gram
 from jaxlasso.solvers.progress import Attempt, Progress, ridge_is_lost
 from jaxlasso.solvers.rounds import Search, run_round
+from jaxlasso.solvers.scouting import whole_gram_pays
 from jaxlasso.solvers.working_set import WorkingSet
 
 # Closer rungs waste less on vacant slots; each costs half a second to compile.
@@ -34,7 +35,10 @@ def capacities(design: Design, *, padded: bool) -> list[int]:
     `padded` rounds that up to one of a few sizes, so that other shapes reuse its program.
     """
     top = min(max(math.ceil(design.max_rank / _FULLNESS), _MIN_TOP), design.n_features)
-    rungs = [rung for rung in _LADDER if rung < min(_FULLNESS * top, design.gram_limit + 1)]
+    first = _LADDER[0] // 2 if design.has_long_columns and not padded else _LADDER[0]
+    rungs = [
+        rung for rung in (first, *_LADDER[1:]) if rung < min(_FULLNESS * top, design.gram_limit + 1)
+    ]
     if top > min(design.gram_limit, _LADDER[-1]):
         return rungs
     if padded:
@@ -109,8 +113,19 @@ def _climb(
     hands_over = problem.l1.dtype.itemsize < 8
     room = n_features if capacity >= n_features else _FULLNESS * capacity
 
+    gram_is_next = (
+        len(problem.alpha) == 1 < len(rungs)
+        and problem.design.can_summarise
+        and 2 * rungs[1] >= n_features
+    )
+
     def suits_this_rung(progress: Progress) -> Array:
-        suits = (progress.done < schedule.length) & ((progress.coef != 0).sum() <= room)
+        in_use = progress.coef != 0
+        suits = (progress.done < schedule.length) & (in_use.sum() <= room)
+        if gram_is_next:
+            thresholds = problem.at(schedule.alphas[0]).thresholds
+            n_violators = ((problem.pull(progress.correlation) > thresholds) & ~in_use).sum()
+            suits &= ~whole_gram_pays(n_features, in_use.sum(), n_violators)
         return suits & ~progress.attempt.stuck if hands_over else suits
 
     search, held = while_loop(

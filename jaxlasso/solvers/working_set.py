@@ -13,7 +13,7 @@ from jaxlasso.solvers.tableau import Tableau
 
 def _batch_size(capacity: int) -> int:
     """A trace admits features this many at a time. More is faster per feature, but pads more."""
-    return min(max(capacity // 16, 32), 256)
+    return min(max(capacity // 16, 32), 256, -(-capacity // 2))
 
 
 @pytree
@@ -84,7 +84,7 @@ class WorkingSet:
             return longer._admitted(problem, slots[:count], entering[:count])
 
         count = xp.cumprod(is_better & (xp.arange(most) < wanted)).sum()
-        size = min(_batch_size(self.capacity), most)
+        size = _batch_size(most)
         slots = xp.where(xp.arange(most) < count, slots, self.capacity).astype("int32")
         slots = xp.pad(slots, (0, -most % size), constant_values=self.capacity).reshape(-1, size)
         entering = xp.pad(entering, (0, -most % size)).reshape(-1, size)

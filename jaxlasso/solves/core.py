@@ -2,8 +2,11 @@
 
 import dataclasses
 
+import jax
+
 from jaxlasso.problem.arrays import Array, on_host
 from jaxlasso.problem.batching import any_batched, batched_as_rows, batched_together
+from jaxlasso.problem.data import MANY_TARGETS, SHARED_GRAM
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.control import Control, Fit
 from jaxlasso.solvers.plain import solve_plain
@@ -27,8 +30,18 @@ def _shares_factor(batched: Problem, control: Control) -> bool:
     return not any_batched(dataclasses.replace(batched, response=None, valid=None))  # type: ignore[arg-type]
 
 
+def _share_gram(size: int, in_batched: list, args: tuple) -> tuple[list, tuple]:
+    """Many problems on one tall `X` are cheaper by its whole Gram matrix."""
+    flags, problem = in_batched[1], args[1]
+    if size < MANY_TARGETS or any_batched(flags.design) or problem.design.n_features > SHARED_GRAM:
+        return in_batched, args
+    problem = problem.summarised()
+    flags = dataclasses.replace(flags, design=jax.tree.map(lambda _: False, problem.design))
+    return [in_batched[0], flags, *in_batched[2:]], (args[0], problem, *args[2:])
+
+
 # A batch of alphas alone becomes a longer path, which the solvers sort and warm-start.
-_batched_run = batched_as_rows(_run)
+_batched_run = batched_as_rows(_run, _share_gram)
 _traced_run = differentiable(
     lambda problem, init, control: _batched_run(problem.alpha, problem.at(None), init, control),
     solve_on_support,
