@@ -14,7 +14,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlasso.estimators.engine import Engine, running
-from jaxlasso.estimators.refitting import refit_in_float64
+from jaxlasso.estimators.precision import (
+    Float32Stalled,
+    float64_would_help,
+    in_float32,
+    in_float64,
+    refit_in_float64,
+)
 from jaxlasso.estimators.validation import (
     check_numbers,
     explain_invalid,
@@ -102,7 +108,10 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _fit_and_store(
         self, engine: Engine, inputs: Inputs, y_is_matrix: bool, **context: Any
     ) -> None:
-        fitted = self._fit(engine, inputs, **context)
+        try:
+            fitted = self._fit(engine, inputs, **context)
+        except Float32Stalled:
+            fitted = in_float32(self._fit(engine, in_float64(inputs), **context))
         if as_flag("compute_inference", self.compute_inference):
             fitted["inference_"] = self._infer(engine, inputs, fitted["coef_"])
         if len(fitted["coef_"]) == 1:
@@ -151,6 +160,8 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if worst == Status.CONVERGED:
             return
         if worst == Status.STALLED:
+            if float64_would_help(inputs, self.tol):
+                raise Float32Stalled
             cause = f"{inputs.dtype} is not precise enough to reach tol={self.tol:g} on this data"
             remedy = "Raise tol" + ("" if inputs.dtype == np.float64 else ", or pass float64 data")
         else:

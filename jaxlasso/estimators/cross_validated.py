@@ -75,13 +75,15 @@ class CrossValidatedEstimator(SearchEstimator):
             sample_weight: One per row, used in the fits and in the held-out losses.
             groups: Passed to the splitter, for `GroupKFold` and the like.
         """
-        return self._fit_afresh(X, y, sample_weight, groups=groups)
+        if isinstance(self.cv, np.ndarray) and self.cv.ndim == 1:
+            raise ValueError("cv looks like a fold label per row. Pass PredefinedSplit(labels).")
+        # A generator of splits is read here, once, in case the fit has to be repeated.
+        splitter = check_cv(self.cv)
+        return self._fit_afresh(X, y, sample_weight, groups=groups, splitter=splitter)
 
     def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
         require_one_of("rule", self.rule, Rule)
-        if isinstance(self.cv, np.ndarray) and self.cv.ndim == 1:
-            raise ValueError("cv looks like a fold label per row. Pass PredefinedSplit(labels).")
-        splitter, n_rows = check_cv(self.cv), inputs.X.shape[0]
+        splitter, n_rows = context["splitter"], inputs.X.shape[0]
         data = np.empty((n_rows, 0)), inputs.y[0], context["groups"]
         folds = Folds.from_pairs(splitter.split(*data), splitter.get_n_splits(*data), n_rows)
         if inputs.sample_weight is not None and inputs.sample_weight.any():

@@ -164,13 +164,13 @@ def padded(array: Array, size: int, value: Any = 0) -> Array:
     return put(namespace(array).full(size, value, array.dtype), slice(len(array)), array)
 
 
-def largest(scores: Array, count: Array, limit: int) -> Array:
-    """Indices of the `count` largest scores, best first. A trace needs a fixed `limit` of them."""
+def largest(scores: Array, count: Array, limit: int | None = None) -> Array:
+    """Indices of the `count` largest scores, best first: or of `limit`, if `count` is traced."""
     if on_host(scores):
         best = scores.argpartition(-count)[len(scores) - count :]
         return best[(-scores[best]).argsort()]
     # XLA's top_k is ten times faster in float32, which is enough to rank by.
-    return lax.top_k(scores.astype(jnp.float32), limit)[1]
+    return lax.top_k(scores.astype(jnp.float32), limit or count)[1]
 
 
 def with_leaves(tree: T, replacements: dict[int, Array]) -> T:

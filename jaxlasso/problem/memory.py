@@ -6,12 +6,15 @@ import os
 _ASSUMED_MEMORY = 2**38
 
 
+def total_memory() -> int:
+    if os.name != "posix":
+        return _ASSUMED_MEMORY
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 def require_room(n_bytes: int, job: str, alternative: str) -> None:
-    memory = _ASSUMED_MEMORY
-    if os.name == "posix":
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if n_bytes > memory:
+    if n_bytes > total_memory():
         raise MemoryError(
             f"{job} needs about {n_bytes / 2**30:,.0f} GiB, and this machine has "
-            f"{memory / 2**30:,.0f} GiB. {alternative}"
+            f"{total_memory() / 2**30:,.0f} GiB. {alternative}"
         )

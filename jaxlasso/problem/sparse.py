@@ -140,7 +140,7 @@ def sparse_design(
 def _may_have_full_column(X: SparseMatrix | HostSparse, weights: Array, weighted: bool) -> bool:
     """Rows of weight 0 do not count, and a trace cannot tell which they are."""
     if isinstance(X, HostSparse):
-        return X.longest_column >= np.count_nonzero(weights)
+        return X.longest_column >= int(np.count_nonzero(weights))
     return weighted or X.may_have_full_column
 
 

@@ -71,7 +71,7 @@ class _Search:
     def run(self, init: Array | None, tol: Array, max_rounds: int) -> None:
         size = 0 if init is None else np.count_nonzero(init)
         if init is not None and 0 < size <= min(self.limit, self.rank) and max_rounds > 0:
-            entering = largest(abs(init), size, size)
+            entering = largest(abs(init), size)
             self._exchange(entering, init[entering])
         eps, scale = epsilon(self.coef.dtype), self.mean_square**0.5
         while self.idle_rounds < _MAX_IDLE_ROUNDS:
@@ -130,7 +130,7 @@ class _Search:
         count = max(size, n_features**0.5, _GRAM_BLOCK * (self.cache is None))
         count = min(count, max(_LARGE_BLOCK, size / 4), _ROOM_SHARE * (self.rank - size))
         count = int(min(max(count, _SMALL_BLOCK), n_features))
-        entering = largest(excess, count, count)
+        entering = largest(excess, count)
         return entering[excess[entering] > slack]
 
     def _exchange(self, entering: Array, direction: Array) -> None:

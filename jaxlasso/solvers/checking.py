@@ -27,9 +27,8 @@ def check(
         problem.response, held.cache, held.features, coef
     )
     inside, support = take(correlation, held.features), coef != 0
-    imbalance = _most(
-        abs(inside - inner.ridges * coef - inner.thresholds * xp.sign(coef)) * support
-    )
+    imbalances = abs(inside - inner.ridges * coef - inner.thresholds * xp.sign(coef)) * support
+    imbalance = _most(imbalances * held.tableau.basic[: len(held.features)])
     # A run shares the last alpha's tableau, whose support is close to theirs and usually larger.
     error = _most(abs(held.tableau.newton_step(inside - answers.correlation)) * support)
     allowed = control.tol * _most(abs(coef))
@@ -54,14 +53,15 @@ def check(
         # a round that starts here, holds every such column and goes nowhere rules that out.
         moved = _most(abs(coef - start)) > allowed
         accurate &= (excess_outside <= -slack) & ~(moved & (excess_inside > -slack))
-    violation = xp.maximum(excess_inside, excess_outside)
+    # No Newton step sees a dependent column that was moved without a sweep, so slack bounds it too.
+    violation = xp.maximum(xp.maximum(excess_inside, excess_outside), _most(imbalances))
     gap = scaled_gap(inner, coef, inside, mean_square, slack, max_scale)
     verdict = Verdict(
         features=held.features,
         coef=coef,
         objective=inner.objective(coef, mean_square),
         gap=gap,
-        violation=xp.maximum(violation, imbalance),
+        violation=violation,
         error=error,
         certified=answers.settled & accurate & (violation <= slack) & (gap <= control.tol),
     )

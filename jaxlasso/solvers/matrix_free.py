@@ -113,8 +113,8 @@ def _subset(problem: Problem, progress: Progress) -> Array:
     promise = xp.where(support, np.inf, problem.pull(progress.correlation) - problem.thresholds)
     if on_host(promise):
         count = min(2 * np.count_nonzero(support) + _MIN_CANDIDATES, len(promise))
-        return np.sort(largest(promise, count, count))
-    features = largest(promise, design.subset_size, design.subset_size)
+        return np.sort(largest(promise, count))
+    features = largest(promise, design.subset_size)
     # The margin covers the rounding of this sum.
     return xp.where(design.subset_shares()[features].cumsum() < 0.99, features, len(promise))
 

@@ -5,28 +5,15 @@ from typing import Self
 
 import numpy as np
 
-from jaxlasso.problem.arrays import Array, choose, divide, epsilon, namespace, on_host, pytree
+from jaxlasso.problem.arrays import Array, choose, epsilon, namespace, on_host, pytree
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.control import Control, Fit, Schedule, status_of
 
 # Rounds in a row that improve nothing, after which the type's precision is taken to be spent.
 _MAX_IDLE_ROUNDS = 3
-# A penalty whose pull is below this many rounding errors cannot be told from them.
-_FAINT_PENALTY = 30
 
 STALLED_ROUNDING = 32
 """A residual this many times the rounding estimate counts as rounding, once it stops falling."""
-
-
-def ridge_is_lost(problem: Problem, coef: Array) -> Array:
-    """Whether the rows leave a choice to an elastic-net penalty that is too faint to make it."""
-    support = coef != 0
-    size = support.sum(-1).astype(coef.dtype)
-    l1, l2 = support @ problem.l1, support @ problem.l2
-    pull = problem.alpha * divide(l1 + l2 * abs(coef).max(-1), size)
-    faint = (pull > 0) & (pull < _FAINT_PENALTY * problem.rounding(coef))
-    rank = problem.design.max_rank
-    return faint & (l2 > 0) & (size >= rank - 1) & (rank < len(problem.l1))
 
 
 @pytree
@@ -49,7 +36,9 @@ class Verdict:
         xp = namespace(last_good)
         unknown = xp.full_like(self.gap, float("inf"))
         coef = xp.broadcast_to(last_good, self.coef.shape)
-        return type(self)(self.features, coef, *[unknown] * 4, xp.zeros_like(self.certified))
+        return type(self)(
+            self.features, coef, unknown, unknown, unknown, unknown, self.certified & False
+        )
 
 
 @pytree

@@ -20,7 +20,8 @@ from jaxlasso.problem.linear import (
 from jaxlasso.problem.moments import GramDesign, require_room_for_gram, weighted_gram
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.control import Control, Fit, Schedule, status_of
-from jaxlasso.solvers.progress import STALLED_ROUNDING, ridge_is_lost
+from jaxlasso.solvers.progress import STALLED_ROUNDING
+from jaxlasso.solvers.resolution import penalty_is_lost
 
 # Corrections against the true residual. Each gains several digits, or there are none to gain.
 _MAX_CORRECTIONS = 6
@@ -144,7 +145,7 @@ def solve_direct(problem: Problem, factor: RidgeFactor, control: Control) -> Fit
     gap = scaled_gap(single, state.coef, state.correlation, state.mean_square, slack)
     converged = (abs(imbalance(state)).max() <= slack) & (gap <= control.tol)
     if not factor.dual:
-        converged &= ~ridge_is_lost(single, state.coef)
+        converged &= ~penalty_is_lost(single, state.coef)
     status = xp.where(
         schedule.length > 0, status_of(converged, ~converged), Fit.blank(problem).status
     )

@@ -24,8 +24,6 @@ from jaxlasso.solvers.working_set import WorkingSet
 
 # Alphas checked by one pass over X. Up to about this many cost little more than one.
 _ALPHAS_PER_PASS = 8
-# With NumPy data a run may grow longer, for as long as its correlations stay in the cache.
-_RUN_ENTRIES = 2**17
 # The tableau's ridge term serves down to this share of its alpha. Below, iterating on it is slow.
 _RIDGE_REACH = 0.5
 # Solves on a working set aim this far inside `tol`.
@@ -98,7 +96,8 @@ def run_round(
             lambda: xp.full_like(coef, -float("inf")),
         )
         trend = trend.after(alphas[last], correlation - progress.correlation, excess)
-    longer = xp.maximum(2 * count, _ALPHAS_PER_PASS // 2)
+    # The first alpha goes alone, and says nothing of how long a run can be.
+    longer = choose(progress.done == 0, xp.maximum(2 * count, _ALPHAS_PER_PASS), 2 * count)
     stride = choose(n_finished == count, longer, xp.maximum(n_finished, 1))
     drifted = ~sound | ~answers.settled[last] | (advanced.attempt.idle_rounds == 1)
     drifted |= verdict.error[last] > _DRIFT * abs(verdict.coef[last]).max(initial=0)
@@ -116,10 +115,10 @@ def _plan(
 
     width, stride = longest_run(held.capacity), search.stride
     if held.is_complete(problem):
-        # Nothing is outside the set to cut a run short, so it is as long as can be.
-        stride = choose(search.progress.attempt.rounds == 0, width, stride)
+        # Nothing is outside the set to cut a run short, so the first is as long as can be.
+        stride = choose(done + search.progress.attempt.rounds == 0, width, stride)
     else:
-        width = min(width, max(_ALPHAS_PER_PASS, on_host(done) * _RUN_ENTRIES // len(problem.l1)))
+        width = _ALPHAS_PER_PASS
     width = min(width, len(schedule.alphas))
     in_reach = ~has_ridge | (schedule.alphas >= _RIDGE_REACH * held.swept_alpha)
     end = xp.minimum(in_reach.sum(dtype="int32"), schedule.length)

@@ -15,7 +15,8 @@ from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.block_rounds import solve_by_blocks
 from jaxlasso.solvers.control import Control, Fit, Schedule, Status, is_valid
 from jaxlasso.solvers.matrix_free import solve_without_gram
-from jaxlasso.solvers.progress import Attempt, Progress, ridge_is_lost
+from jaxlasso.solvers.progress import Attempt, Progress
+from jaxlasso.solvers.resolution import is_unresolved, penalty_is_lost
 from jaxlasso.solvers.rounds import Search, run_round
 from jaxlasso.solvers.scouting import whole_gram_pays
 from jaxlasso.solvers.working_set import WorkingSet
@@ -53,14 +54,8 @@ def solve_tuned(problem: Problem, init: Array | None, control: Control) -> Fit:
     else:
         rungs = capacities(problem.design, padded=on_host(problem.l1))
         fit = _by_pivots(problem, init, control, rungs)
-    if problem.design.max_rank == len(problem.l1):
-        return fit
-
-    def with_lost_ridges_stalled() -> Array:
-        unresolved = (fit.status == Status.CONVERGED.value) & ridge_is_lost(problem, fit.coef)
-        return namespace(fit.coef).where(unresolved, Status.STALLED.value, fit.status)
-
-    status = cond(problem.l2.any(), with_lost_ridges_stalled, lambda: fit.status)
+    unresolved = (fit.status == Status.CONVERGED.value) & is_unresolved(problem, fit.coef)
+    status = namespace(fit.coef).where(unresolved, Status.STALLED.value, fit.status)
     return Fit(fit.coef, fit.gap, fit.n_iter, status)
 
 
@@ -126,7 +121,14 @@ def _climb(
             thresholds = problem.at(schedule.alphas[0]).thresholds
             n_violators = ((problem.pull(progress.correlation) > thresholds) & ~in_use).sum()
             suits &= ~whole_gram_pays(n_features, in_use.sum(), n_violators)
-        return suits & ~progress.attempt.stuck if hands_over else suits
+        if hands_over:
+            # Where the penalty itself is lost, products would only take longer to fail.
+            suits &= cond(
+                suits & progress.attempt.stuck,
+                lambda: penalty_is_lost(problem.at(schedule.alphas[progress.done]), progress.coef),
+                lambda: suits,
+            )
+        return suits
 
     search, held = while_loop(
         lambda state: suits_this_rung(state[0].progress),

@@ -55,7 +55,7 @@ def _threshold(rhs: Array) -> Array:
 
 
 def _solve_by_factor(rhs: Array, problem: Problem, support: Array, capacity: int) -> Array:
-    features = largest(support, capacity, capacity)
+    features = largest(support, capacity)
     features = jnp.where(support[features], features, len(support))
     diagonal = jnp.where(features < len(support), take(problem.ridges, features), 1)
     matrix = problem.design.gram(features) + jnp.diag(diagonal)

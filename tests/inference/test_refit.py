@@ -86,7 +86,6 @@ def test_the_summary_of_several_targets_and_of_no_inference():
         ).summary()
 
 
-@pytest.mark.filterwarnings("ignore:.*float32 is not precise enough")
 def test_an_estimator_refits_float32_data_in_float64():
     rng = np.random.default_rng(0)
     year = rng.integers(2016, 2021, 500)

@@ -193,3 +193,26 @@ def test_collinear_data_stored_as_sparse():
     alpha = 0.001 * oracles.alpha_max(X, y)
     coef = jl.Lasso(alpha).fit(scipy.sparse.csr_array(X), y).coef_
     oracles.assert_coef_close(X, coef, oracles.exact_lasso(X, y, alpha)[0])
+
+
+def test_a_large_sparse_path_leaves_and_outgrows_its_subset_of_columns():
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random_array((3000, 2400), density=0.018, random_state=rng, format="lil")
+    X[:, 7] = rng.normal(size=(3000, 1)) + 50
+    X = X.tocsc()
+    y = X[:, :20] @ rng.normal(size=20) + 0.1 * rng.normal(size=3000)
+    dense, alphas = X.toarray(), np.geomspace(1, 1e-4, 12) * oracles.alpha_max(X.toarray(), y)
+    path = jl.lasso_path(X, y, alphas, tol=1e-8)
+    sizes = np.count_nonzero(path.coef, axis=1)
+    assert path.converged.all()
+    assert ((sizes > 1) & (sizes < 75)).any()
+    assert sizes[-1] > 150
+    for coef, alpha in zip(np.asarray(path.coef), alphas, strict=True):
+        assert oracles.violation(dense, y, coef, alpha) < 1e-4
+
+
+def test_long_columns_under_jit():
+    X, y = simulated(2**15, 100)
+    for alpha in oracles.alpha_max(X, y) * np.array([0.3, 1e-4]):
+        expected, _ = oracles.exact_lasso(X, y, alpha)
+        oracles.assert_coef_close(X, jl.solve_lasso(X, y, alpha).coef, expected, 1e-8)

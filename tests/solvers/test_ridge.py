@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 
 import jaxlasso as jl
@@ -55,5 +54,6 @@ def test_wide_data_in_large_units(scale, dtype):
 
 def test_a_ridge_term_lost_in_rounding_is_not_called_converged():
     X, y = simulated(20, 40, dtype=np.float32)
-    with pytest.warns(ConvergenceWarning, match="not precise enough"):
-        jl.ElasticNet(0.01, l1_ratio=0).fit(1e4 * X, y)
+    assert jl.solve_lasso(1e4 * X, y, 0.01, l1_ratio=0).status == jl.Status.STALLED
+    expected = jl.solve_ridge(1e4 * X, y, 0.01).coef
+    oracles.assert_coef_close(X, jl.ElasticNet(0.01, l1_ratio=0).fit(1e4 * X, y).coef_, expected)

@@ -63,8 +63,7 @@ def test_collinear_data_inside_jit(dtype):
 def test_raw_tables(n_rows, model, dtype):
     X, y = (array.astype(dtype) for array in raw_table(n_rows))
     estimator, exact, top = MODELS[model]
-    # Further down, the year and its square cancel to more digits than float32 has.
-    shares = [*SHARES, 1e-6, 1e-8] if dtype == np.float64 else [*SHARES, 1e-4]
+    shares = [*SHARES, 1e-4, 1e-6, 1e-8]
     for alpha in top(X.astype(float), y.astype(float)) * np.array(shares):
         coef = estimator(alpha).fit(X, y).coef_
         centred = X - X.mean(0, dtype=float)

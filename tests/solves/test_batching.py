@@ -130,3 +130,12 @@ def test_strict_modes_in_default_precision(solver):
         values, slopes = jax.vmap(jax.value_and_grad(loss), (0, None))(jnp.array([0.1, 0.3]), Y)
         assert values.dtype == np.float32
         assert (slopes < 0).all()
+
+
+def test_many_targets_on_tall_data_share_its_gram_matrix(dtype):
+    X, y = simulated(3500, 100, dtype=dtype)
+    targets = y + X[:, :8].T
+    solutions = jax.vmap(lambda y: jl.solve_lasso(X, y, 0.02))(targets)
+    assert solutions.converged.all()
+    for coef, target in zip(solutions.coef, targets, strict=True):
+        oracles.assert_coef_close(X, coef, oracles.exact_lasso(X, target, 0.02)[0])

@@ -1,0 +1,58 @@
+"""An answer that the floating-point type cannot vouch for is never called converged."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import jaxlasso as jl
+from tests import oracles
+from tests.datasets import simulated
+
+TINY_SHARES = (1e-3, 2e-5, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(("seed", "rho"), [(0, 0), (11, 0.6), (14, 0.999), (17, 0.95)])
+def test_float32_with_a_faint_penalty_is_right_or_says_so(seed, rho):
+    X, y = simulated(40, 100, seed, rho, np.float32)
+    for share in TINY_SHARES:
+        alpha = share * oracles.alpha_max(X, y)
+        solution, (expected, _) = jl.solve_lasso(X, y, alpha), oracles.exact_lasso(X, y, alpha)
+        assert solution.converged or share < 1e-3
+        if solution.converged:
+            oracles.assert_coef_close(X, solution.coef, expected, 1e-3)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csc_array])
+@pytest.mark.parametrize(("seed", "rho"), [(0, 0), (17, 0.95)])
+def test_an_estimator_finishes_those_in_float64(seed, rho, form):
+    X, y = simulated(40, 100, seed, rho, np.float32)
+    for alpha in oracles.alpha_max(X, y) * np.array(TINY_SHARES):
+        model = jl.Lasso(alpha).fit(form(X), y)
+        assert model.coef_.dtype == model.intercept_.dtype == np.float32
+        oracles.assert_coef_close(X, model.coef_, oracles.exact_lasso(X, y, alpha)[0], 1e-3)
+
+
+def test_so_does_a_search_with_folds_that_can_be_read_only_once():
+    X, y = simulated(40, 100, dtype=np.float32)
+    rows, alphas = np.arange(40), [0.1, 1e-3, 1e-6]
+    folds = [(rows[rows % 2 == i], rows[rows % 2 != i]) for i in range(2)]
+    model = jl.LassoCV(alphas=alphas, cv=iter(folds)).fit(X, y)
+    exact = jl.LassoCV(alphas=alphas, cv=folds).fit(X.astype(float), y)
+    assert model.mse_path_.dtype == model.coef_path_.dtype == np.float32
+    np.testing.assert_allclose(model.mse_path_, exact.mse_path_, rtol=1e-5)
+
+
+@pytest.mark.parametrize("distance", [1e-4, 1e-7, 3e-8, 1e-8])
+def test_free_columns_that_are_almost_equal(distance):
+    weights, alphas = np.r_[0, 0, np.ones(10)], np.geomspace(0.5, 0.001, 10)
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        apart = rng.normal(size=(100, 12))
+        y = apart[:, :3] @ [1, 0.5, 1] + rng.normal(size=100)
+        X = apart.copy()
+        X[:, 1] = X[:, 0] + distance * apart[:, 1]
+        path = jl.lasso_path(X, y, alphas, penalty_weights=weights)
+        assert path.converged.all() or distance < 1e-4
+        for i in np.flatnonzero(path.converged):
+            coef, intercept = oracles.exact_lasso(apart, y, alphas[i], penalty_weights=weights)
+            np.testing.assert_allclose(path.predict(X)[i], apart @ coef + intercept, atol=1e-3)
