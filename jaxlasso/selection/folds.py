@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import numbers
+import operator
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -87,10 +88,10 @@ class Splits:
 
     @property
     def whole(self) -> Inputs:
-        return dataclasses.replace(self.inputs, moments=self._pooled(leaving_out=-1))
+        return dataclasses.replace(self.inputs, moments=self._pooled(0, len(self.folds)))
 
     def training(self, fold: Array) -> Inputs:
-        return self._weighted(self.folds.train[fold], self._pooled(leaving_out=fold))
+        return self._weighted(self.folds.train[fold], self._pooled(fold + 1, len(self.folds) - 1))
 
     def held_out(self, fold: Array) -> Inputs:
         part = None if self.parts is None else jax.tree.map(lambda x: x[fold], self.parts)
@@ -106,16 +107,13 @@ class Splits:
             weights = weights * self.inputs.sample_weight
         return Inputs(self.inputs.X, self.inputs.y, weights, moments)
 
-    def _pooled(self, leaving_out: Array) -> Moments | None:
-        # Merging the other parts, unlike subtracting this one, lets no trace of it through.
+    def _pooled(self, first: Array, count: int) -> Moments | None:
+        """The statistics of `count` test sets, from the `first` on and round again."""
+        # Merging the other parts, unlike subtracting one, lets no trace of it through.
         if self.parts is None:
             return None
-        xp, n_folds = namespace(self.parts.xx), len(self.folds)
-        others = xp.arange(n_folds) + leaving_out + 1
-        count = n_folds if isinstance(leaving_out, int) and leaving_out < 0 else n_folds - 1
-        parts = (
-            jax.tree.map(lambda x, i=i: x[others[i] % n_folds], self.parts) for i in range(count)
-        )
+        indices = ((first + i) % len(self.folds) for i in range(count))
+        parts = (jax.tree.map(operator.itemgetter(index), self.parts) for index in indices)
         return functools.reduce(Moments.merge, parts)
 
 

@@ -32,7 +32,10 @@ class Block:
     """The support's optimum given its signs. For a candidate, its unbalanced pull once there."""
     sign: Array
     """The side of 0 that each must stay on, or 0 if it may cross."""
+    barrier: Array
+    """How much further a candidate must be pulled back before it wants the other sign."""
     old: int
+    """The size of the support."""
     is_candidate: Array
     gain: float
     """Twice the fall in the objective from `start` to `goal`."""
@@ -40,7 +43,14 @@ class Block:
 
     @classmethod
     def of(
-        cls, swept: Array, gram_rows: Array, coef: Array, imbalance: Array, sign: Array, eps: float
+        cls,
+        swept: Array,
+        gram_rows: Array,
+        coef: Array,
+        imbalance: Array,
+        sign: Array,
+        barrier: Array,
+        eps: float,
     ) -> Self:
         """From minus the inverse Gram matrix of the support, and the candidates' Gram rows."""
         old, size = len(coef), len(sign)
@@ -55,7 +65,7 @@ class Block:
         change = imbalance[:old] @ matrix[:old]
         goal = np.concatenate([coef, imbalance[old:]]) - change
         gain = -(imbalance[:old] @ change[:old])
-        return cls(matrix, start, goal, sign, old, np.arange(size) >= old, gain, eps)
+        return cls(matrix, start, goal, sign, barrier, old, np.arange(size) >= old, gain, eps)
 
     def improved(self) -> tuple[Array, Array, Array]:
         """A better support: its positions in the block, its coefficients, and its swept matrix.
@@ -80,11 +90,14 @@ class Block:
         if allowed is None:
             return None
         chosen = allowed & (self.sign * self.goal >= 0)
+        barrier = np.where(allowed & self.is_candidate, self.barrier, np.inf)
         for trial in range(len(allowed) + _TRIALS_WITH_RETURNS + 1):
             goal, gain = self._trial(chosen, self.matrix)
-            following = (self.sign * goal >= 0) & (
-                allowed if trial < _TRIALS_WITH_RETURNS else chosen
-            )
+            side = self.sign * goal
+            if trial < _TRIALS_WITH_RETURNS:
+                following = ((side >= 0) & allowed) | self._turn((side < -barrier) & ~chosen)
+            else:
+                following = (side >= 0) & chosen
             if not np.count_nonzero(following != chosen):
                 break
             chosen = following
@@ -92,10 +105,16 @@ class Block:
         changed = np.count_nonzero(chosen == self.is_candidate)
         return chosen if changed and gain > 0 else None
 
+    def _turn(self, turning: Array) -> Array:
+        """Give these candidates the other sign."""
+        if np.count_nonzero(turning):
+            self.goal[turning] += self.barrier[turning] * self.sign[turning]
+            self.sign[turning] *= -1
+        return turning
+
     def _independent(self) -> Array | None:
         """All but the candidates that those before them span, or None if the best is one."""
-        old = self.old
-        corner = self.matrix[old:, old:]
+        old, corner = self.old, self.matrix[self.old :, self.old :]
         lower = np.linalg.cholesky(corner + self.eps**_LOST_PIVOT * np.eye(len(corner)))
         independent = ~self.is_candidate
         independent[old:] = lower.diagonal() > self.eps ** (_SAFE_PIVOT / 2)

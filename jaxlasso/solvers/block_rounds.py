@@ -131,7 +131,9 @@ class _Search:
         count = min(count, max(_LARGE_BLOCK, size / 4), _ROOM_SHARE * (self.rank - size))
         count = int(min(max(count, _SMALL_BLOCK), n_features))
         entering = largest(excess, count)
-        return entering[excess[entering] > slack]
+        # With room for every feature, one round can also settle those that have yet to violate.
+        takes_all = count == n_features and excess[entering[0]] > slack
+        return entering[excess[entering] > (-self.thresholds[entering] if takes_all else slack)]
 
     def _exchange(self, entering: Array, direction: Array) -> None:
         """Move to a better support, given candidates and the way that each should go."""
@@ -141,9 +143,11 @@ class _Search:
         rows.flat[old :: len(features) + 1] += self.ridges[entering]
         sign = np.sign(np.concatenate([self.coef, direction]))
         imbalance = self._imbalance(features, sign)
-        if not problem.positive:
-            sign *= self.thresholds[features] > 0
-        block = Block.of(self.swept, rows, self.coef, imbalance, sign, epsilon(dtype))
+        barrier = 2 * self.inflation * self.thresholds[features] + (
+            np.inf if problem.positive else 0
+        )
+        sign *= barrier > 0
+        block = Block.of(self.swept, rows, self.coef, imbalance, sign, barrier, epsilon(dtype))
         kept, coef, self.swept = block.improved()
 
         self.features, self.coef = features[kept], coef.astype(dtype, copy=False)

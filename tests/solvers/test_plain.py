@@ -20,10 +20,13 @@ def test_soft_threshold_and_adaptive_weights():
     assert jl.adaptive_weights([0, 2], eps=0).tolist() == [np.inf, 0.5]
 
 
-@pytest.mark.parametrize("shape", [(30, 8), (8, 30)])
-def test_cd_step_is_the_textbook_sweep(shape):
+@pytest.mark.parametrize("start", ["far", "zero", "near"])
+@pytest.mark.parametrize("shape", [(30, 8), (8, 30), (40, 300)])
+def test_cd_step_is_the_textbook_sweep(shape, start):
     X, y = simulated(*shape)
-    coef = np.linspace(-1, 1, shape[1])
+    coef = np.linspace(-1, 1, shape[1]) * (start == "far")
+    if start == "near":
+        coef = oracles.exact_lasso(X, y, 0.12)[0]
     problem = jl.make_problem(X, y, 0.1)
     state = jl.cd_step(problem, jl.init_state(problem, coef))
 
