@@ -28,7 +28,7 @@ def test_cd_step_is_the_textbook_sweep(shape, start):
     if start == "near":
         coef = oracles.exact_lasso(X, y, 0.12)[0]
     problem = jl.make_problem(X, y, 0.1)
-    state = jl.cd_step(problem, jl.init_state(problem, coef))
+    state = jl.cd_step(problem, jl.init_state(problem, coef.copy()))
 
     X = X - X.mean(0)
     residual = y - y.mean() - X @ coef
