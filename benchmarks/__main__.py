@@ -1,6 +1,7 @@
 """Race jaxlasso against its peers, at equal accuracy, and print the tables."""
 
 import argparse
+import logging
 import warnings
 
 import jax
@@ -24,6 +25,8 @@ if unknown := set(options.races) - set(RACES):
 
 jax.config.update("jax_enable_x64", True)
 warnings.simplefilter("ignore")
+# adelie logs a traceback when it is stopped.
+logging.disable()
 setup = Setup(
     options.seed,
     options.data,

@@ -308,6 +308,9 @@ def statgpu(setup):
 
     name, device = ("statgpu cuda", "cuda") if setup.device == "gpu" else ("statgpu", "cpu")
     for case, X, y in setup.dense(max_entries=10**6 if device == "cpu" else np.inf):
+        # It takes many minutes on collinear data.
+        if case.kind == "real":
+            continue
         ((label, alpha),) = _alphas(X, y, (0.1,))
         entrants = {"Lasso.fit / statgpu": ours.estimator(jl.Lasso, X, y, setup.device, alpha)}
         yield from _rows(

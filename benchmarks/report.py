@@ -26,7 +26,7 @@ _PACKAGES = [
 
 
 def machine(device):
-    installed = {d.name: d.version for d in importlib.metadata.distributions()}
+    installed = {d.name.replace("_", "-"): d.version for d in importlib.metadata.distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed)
     hardware = f"{os.cpu_count()} cores, {jax.devices(device)[0].device_kind}"
     return f"{hardware}; Python {platform.python_version()}, {versions}"

@@ -92,7 +92,7 @@ def floors():
 
     square = np.ones((2000, 2000))
     rate, lines = 2 * 2000**3 / warm_time(lambda: square @ square.copy()), []
-    for n, p, rho in [(1000, 20000, 0.6), (2000, 2000, 0.95), (50000, 200, 0.6)]:
+    for n, p, rho in [(1000, 20000, 0.6), (2000, 2000, 0.95), (50000, 200, 0.6), (10000, 600, 0.8)]:
         X, y = cases.correlated(n, p, rho, seed=2027)
         one_pass = warm_time(lambda X=X, y=y: y @ X)
         for share in (0.1, 0.01):
@@ -111,6 +111,7 @@ MEASUREMENTS = """
 first_fits skglm
 first_fits jaxlasso
 first_fits jaxlasso 0.01
+first_fits jaxlasso 0.001
 first_cross_validation 442 10
 first_cross_validation 200 1000
 many_shapes

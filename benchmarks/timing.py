@@ -14,7 +14,7 @@ TARGET_GAP = 1e-6
 _HOPELESS = 1.5
 _GRACE = 0.05
 # No single run of anyone may take more seconds than this.
-_PATIENCE = 600
+_PATIENCE = 120
 
 
 def alpha_max(X, y):

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from jaxlasso.plots import plot_path as plot_path
     from jaxlasso.plots import plot_selection as plot_selection
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AdaptiveLasso",

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxlasso.estimators.engine import Engine, running
 from jaxlasso.estimators.precision import (
     Float32Stalled,
+    cheaply_in_float64,
     float64_would_help,
     in_float32,
     in_float64,
@@ -108,10 +109,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _fit_and_store(
         self, engine: Engine, inputs: Inputs, y_is_matrix: bool, **context: Any
     ) -> None:
-        try:
-            fitted = self._fit(engine, inputs, **context)
-        except Float32Stalled:
-            fitted = in_float32(self._fit(engine, in_float64(inputs), **context))
+        fitted = self._fit_precisely(engine, inputs, **context)
         if as_flag("compute_inference", self.compute_inference):
             fitted["inference_"] = self._infer(engine, inputs, fitted["coef_"])
         if len(fitted["coef_"]) == 1:
@@ -123,6 +121,14 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         ]:
             delattr(self, stale)
         self.__dict__.update(fitted)
+
+    def _fit_precisely(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
+        """`_fit` in the data's type, unless float32 has nothing to offer or proves too coarse."""
+        precise = cheaply_in_float64(inputs, self.tol, self._needs_rows)
+        if precise is None:
+            with contextlib.suppress(Float32Stalled):
+                return self._fit(engine, inputs, **context)
+        return in_float32(self._fit(engine, precise or in_float64(inputs), **context))
 
     def _model(self, inputs: Inputs, **chosen: Any) -> Model:
         """The options, with `chosen` values for those that a search varies."""
@@ -153,7 +159,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return {name: np.array(value) for name, value in attributes.items()}
 
     def _check_status(self, inputs: Inputs, status: Array) -> None:
-        """Raise if the input was invalid, and warn if any of these solves fell short."""
+        """Raise if the input was invalid. If a solve fell short, retry it in float64 or warn."""
         worst = status.max()
         if worst == Status.INVALID:
             explain_invalid(inputs)
@@ -169,7 +175,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             remedy = "Raise max_iter" + ("" if self.solver == "auto" else ', or use solver="auto"')
         share = f" in {np.count_nonzero(status)} of {status.size} solves" if status.size > 1 else ""
         message = f"{type(self).__name__} did not converge{share}: {cause}. {remedy}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=6)
+        warnings.warn(message, ConvergenceWarning, stacklevel=7)
 
     def _infer(self, engine: Engine, inputs: Inputs, coef: Array) -> Any:
         warn_unless_counts(inputs.sample_weight)

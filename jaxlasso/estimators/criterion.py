@@ -46,9 +46,12 @@ class CriterionEstimator(SearchEstimator, StreamingEstimator):
 
     criterion: Criterion
 
+    def _fit_precisely(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
+        warn_unless_counts(inputs.sample_weight)
+        return super()._fit_precisely(engine, inputs, **context)
+
     def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
         require_one_of("criterion", self.criterion, Criterion)
-        warn_unless_counts(inputs.sample_weight)
         return self._search(
             engine,
             inputs,

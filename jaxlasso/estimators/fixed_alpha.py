@@ -8,7 +8,7 @@ import numpy as np
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.streaming import StreamingEstimator
 from jaxlasso.problem.arrays import Array, namespace, stack_map
-from jaxlasso.problem.data import MANY_TARGETS
+from jaxlasso.problem.data import repays_gram
 from jaxlasso.solvers.control import Control, Solver, Stopping
 from jaxlasso.solves.inputs import Inputs, compiled
 from jaxlasso.solves.model import pose, row_of
@@ -21,7 +21,7 @@ def _solve_targets(
     inputs: Inputs, model: Model, alpha: Array, init: Array | None, control: Control
 ) -> tuple[Solution, Array]:
     """Each target's solution and its objective at 0, from one reading of `X`."""
-    data = inputs.prepared(model, shared=inputs.n_targets >= MANY_TARGETS)
+    data = inputs.prepared(model, shared=repays_gram(inputs.n_targets, inputs.n_features))
 
     def solve_target(target: Array) -> Solution:
         own = dataclasses.replace(data, response=row_of(data.response, target))

@@ -1,4 +1,4 @@
-"""Where an estimator leaves float32 for float64: for inference, and for a fit that stalls."""
+"""Where an estimator leaves float32 for float64: for inference, small data, and a stalled fit."""
 
 import dataclasses
 from typing import Any
@@ -7,8 +7,10 @@ import jax
 import numpy as np
 
 from jaxlasso.estimators.engine import Engine
+from jaxlasso.estimators.validation import batch_moments
 from jaxlasso.inference.refit import Inference, Refit, refit_selected
 from jaxlasso.problem.arrays import Array
+from jaxlasso.problem.data import suits_gram
 from jaxlasso.problem.host_sparse import HostSparse
 from jaxlasso.problem.memory import total_memory
 from jaxlasso.problem.sparse_matrix import SparseMatrix
@@ -18,6 +20,8 @@ _PER_FEATURE = ("coef", "stderr", "tvalues", "pvalues", "conf_int")
 _FINEST_FLOAT32_TOL = 1e-6
 # Both copies of X, and as much again to work in.
 _BYTES_PER_ENTRY = 24
+# Entries whose copy costs less than the rounds that polish a float32 answer.
+_SMALL = 2**18
 
 
 class Float32Stalled(Exception):
@@ -29,6 +33,21 @@ def float64_would_help(inputs: Inputs, tol: float) -> bool:
     if inputs.dtype != np.float32 or tol < _FINEST_FLOAT32_TOL:
         return False
     return _BYTES_PER_ENTRY * inputs.X.size < total_memory()
+
+
+def cheaply_in_float64(inputs: Inputs, tol: float, needs_rows: bool) -> Inputs | None:
+    """Float32 data in float64, if it is on the host and gains nothing by staying as it is.
+
+    Tables are where columns agree to more digits than float32 can notice, like powers of a year.
+    """
+    X = inputs.X
+    if not (isinstance(X, np.ndarray | HostSparse) and float64_would_help(inputs, tol)):
+        return None
+    if X.size <= _SMALL:
+        return in_float64(inputs)
+    if suits_gram(X, shared=False) and not needs_rows:
+        return Inputs(batch_moments(inputs), None, None)
+    return None
 
 
 def in_float64(inputs: Inputs) -> Inputs:

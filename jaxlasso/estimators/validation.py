@@ -120,7 +120,7 @@ def warn_unless_counts(weights: Array | None) -> None:
             "Criteria and standard errors take sample weights as counts of rows, and these sum to "
             f"only {weights.sum():.3g}. If they are relative, divide them by their mean.",
             UserWarning,
-            stacklevel=7,
+            stacklevel=6,
         )
 
 

@@ -22,8 +22,9 @@ _FEW_GPU_COLUMNS = 256
 _CHEAP_GRAM = 2**25
 # Up to this many columns, it pays as soon as there are several fits to share it.
 SHARED_GRAM = 4096
-# This many targets count as several fits.
-MANY_TARGETS = 8
+# A small fit costs about as much as this many entries of a Gram matrix, and this many per column.
+_SMALL_FIT = 12_000
+_SMALL_FIT_PER_COLUMN = 15
 # Predictions that the host holds at once when it scores a path.
 _MAX_PREDICTIONS = 2**21
 
@@ -47,6 +48,12 @@ def suits_gram(X: Matrix, shared: bool) -> bool:
         or n_rows * n_features**2 <= _CHEAP_GRAM
     )
     return n_features <= min(n_rows, SHARED_GRAM) and (shared or cheap)
+
+
+def repays_gram(n_targets: int, n_features: int) -> bool:
+    """Whether so many fits cost more than tall data's Gram matrix, however few they select."""
+    cost = n_targets * (_SMALL_FIT + _SMALL_FIT_PER_COLUMN * n_features)
+    return n_features <= SHARED_GRAM and cost > n_features**2
 
 
 def moments_of(X: Matrix, y: Array, sample_weight: Array | None) -> Moments:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlasso.problem.arrays import (
     Array,
+    cached_on_host,
     cond,
     on_host,
     put,
@@ -75,11 +76,16 @@ class DenseDesign(RowDesign):
     def summarised(self, response: Response) -> tuple[Design, Response]:
         if not self.can_summarise:
             return self, response
-        mean, xx = covariance(self.X, self.weights)
-        gram = GramDesign.of(mean, xx, self.fit_intercept, self.scaling)
+        gram = GramDesign(self.scaling, self._whole_gram)
         if self.X.dtype == np.float64:
             return gram, dataclasses.replace(response, target=response.correlation)
         return RefinedDesign(self.scaling, self.weights, self.X, self.fit_intercept, gram), response
+
+    @cached_on_host
+    def _whole_gram(self) -> Array:
+        """Kept, because each of several targets may come to need it."""
+        mean, xx = covariance(self.X, self.weights)
+        return GramDesign.of(mean, xx, self.fit_intercept, self.scaling).matrix
 
     def new_cache(self, capacity: int) -> Array:
         return (np.empty if on_host(self.X) else jax.numpy.zeros)(

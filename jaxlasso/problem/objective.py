@@ -51,6 +51,8 @@ class Problem:
     l2: Array
     excluded: Array
     """Features held at 0: constant columns, and those of infinite weight."""
+    rank: Array
+    """A bound on the design's rank: its rows of positive weight, less one for an intercept."""
     valid: Array
     positive: bool = static()
 
@@ -75,6 +77,7 @@ class Problem:
             self.l1,
             self.l2,
             self.excluded,
+            self.rank,
             self.valid,
             self.positive,
         )
@@ -83,9 +86,7 @@ class Problem:
         """The penalty on a working set's slots. A vacant slot acts as a column of zeros."""
         l1, l2 = take(self.l1, features), take(self.l2, features)
         excluded = ~take(~self.excluded, features)
-        return type(self)(
-            self.design, self.response, self.alpha, l1, l2, excluded, self.valid, self.positive
-        )
+        return dataclasses.replace(self, l1=l1, l2=l2, excluded=excluded)
 
     def restricted(self, features: Array) -> Self:
         """The problem on some columns alone."""
@@ -144,4 +145,7 @@ def penalise(data: Data, penalty: Penalty, alpha: Array) -> Problem:
         valid &= (penalty.adaptive_weights >= 0).all()
 
     l1, l2 = xp.minimum(l1, out_of_reach), xp.minimum(l2, out_of_reach)
-    return Problem(data.design, data.response, alpha, l1, l2, excluded, valid, penalty.positive)
+    rank = data.n_rows - data.fit_intercept
+    return Problem(
+        data.design, data.response, alpha, l1, l2, excluded, rank, valid, penalty.positive
+    )

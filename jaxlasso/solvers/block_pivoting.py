@@ -70,7 +70,7 @@ class Block:
     def improved(self) -> tuple[Array, Array, Array]:
         """A better support: its positions in the block, its coefficients, and its swept matrix.
 
-        Raises `LinAlgError` if that matrix would be too nearly singular to trust.
+        This uses the block up. It raises `LinAlgError` if that matrix is too nearly singular.
         """
         chosen = self._by_trials()
         return self._swept_on(self._by_walking() if chosen is None else chosen)
@@ -95,7 +95,9 @@ class Block:
             goal, gain = self._trial(chosen, self.matrix)
             side = self.sign * goal
             if trial < _TRIALS_WITH_RETURNS:
-                following = ((side >= 0) & allowed) | self._turn((side < -barrier) & ~chosen)
+                turning = (side < -barrier) & ~chosen
+                self._turn(turning)
+                following = ((side >= 0) & allowed) | turning
             else:
                 following = (side >= 0) & chosen
             if not np.count_nonzero(following != chosen):
@@ -105,12 +107,11 @@ class Block:
         changed = np.count_nonzero(chosen == self.is_candidate)
         return chosen if changed and gain > 0 else None
 
-    def _turn(self, turning: Array) -> Array:
+    def _turn(self, turning: Array) -> None:
         """Give these candidates the other sign."""
         if np.count_nonzero(turning):
             self.goal[turning] += self.barrier[turning] * self.sign[turning]
             self.sign[turning] *= -1
-        return turning
 
     def _independent(self) -> Array | None:
         """All but the candidates that those before them span, or None if the best is one."""

@@ -14,6 +14,7 @@ def check(
     inner: Problem,
     held: WorkingSet,
     start: Array,
+    polishing: Array,
     answers: Answers,
     control: Control,
 ) -> tuple[Verdict, Array]:
@@ -50,8 +51,8 @@ def check(
         )
     if coef.dtype.itemsize < 8:
         # A violation lost in float32's rounding can still move a nearly dependent column far. Only
-        # a round that starts here, holds every such column and goes nowhere rules that out.
-        moved = _most(abs(coef - start)) > allowed
+        # a polishing round that holds every such column and goes nowhere rules that out.
+        moved = ~polishing | (_most(abs(coef - start)) > allowed)
         accurate &= (excess_outside <= -slack) & ~(moved & (excess_inside > -slack))
     # No Newton step sees a dependent column that was moved without a sweep, so slack bounds it too.
     violation = xp.maximum(xp.maximum(excess_inside, excess_outside), _most(imbalances))

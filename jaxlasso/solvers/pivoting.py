@@ -9,14 +9,12 @@ This is the only part that the host compiles, and it depends on the capacity alo
 """
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxlasso.problem.arrays import Array, divide, epsilon, exact_numerics, huge, on_host, pytree
+from jaxlasso.problem.arrays import Array, divide, epsilon, huge, pytree
 from jaxlasso.solvers.tableau import Sweeps, Tableau, at
 
 # A pivot this large is always safe. A smaller one is taken only if it will not be undone at once.
@@ -26,11 +24,6 @@ _DEPENDENT_ULPS = 8
 # Pivots and corrections allowed for one alpha, per slot. Exact arithmetic needs about two.
 _PIVOTS_PER_SLOT = 16
 _MIN_PIVOTS = 256
-
-
-def longest_run(capacity: int) -> int:
-    """The most alphas in one call. The host pads to this, so fits and paths share a program."""
-    return 128 if capacity <= 192 else 16
 
 
 @pytree
@@ -50,6 +43,8 @@ class Subproblem:
     precision: Array
     """The relative change at which that iteration stops."""
     positive: Array
+    rank: Array
+    """The most slots that can be basic. Rounding would otherwise pass one more as independent."""
 
 
 @pytree
@@ -74,6 +69,8 @@ class _Walk:
     slot: Array
     """The slot to pivot on next, or -1 at the optimum."""
     budget: Array
+    room: Array
+    """How many more slots can become basic."""
 
 
 @pytree
@@ -111,8 +108,10 @@ def _pivot(walk: _Walk, matrix: Array, thresholds: Array, task: Subproblem) -> _
     slot, basic, goal = walk.slot, walk.basic, walk.goal
     is_slot = jnp.arange(len(goal), dtype=slot.dtype) == slot
     dependent = _DEPENDENT_ULPS * epsilon(goal.dtype)
-    column = walk.sweeps.column(matrix, slot)
-    leaving, pivot = at(basic, slot), at(column, slot)
+    leaving = at(basic, slot)
+    spanned = ~leaving & (walk.room <= 0)
+    column = jnp.where(spanned & ~basic, 0, walk.sweeps.column(matrix, slot))
+    pivot = at(column, slot)
     own_coef, own_goal = at(walk.coef, slot), at(goal, slot)
     own_sign = jnp.where(own_coef == 0, jnp.sign(own_goal), jnp.sign(own_coef))
     own_sign = jnp.where(leaving, at(walk.sign, slot), own_sign)
@@ -125,6 +124,7 @@ def _pivot(walk: _Walk, matrix: Array, thresholds: Array, task: Subproblem) -> _
 
     # The slot's own move: back to 0 if it leaves, and otherwise to its optimum.
     pivot = jnp.where(leaving, jnp.minimum(pivot, -dependent), jnp.maximum(pivot, dependent))
+    pivot = jnp.where(spanned, dependent**2, pivot)
     move = jnp.where(leaving, own_goal, own_goal - own_pull) / pivot
     direction = move * jnp.where(is_slot, 1, -column * basic)
     sign = jnp.where(is_slot, own_sign, walk.sign)
@@ -153,6 +153,7 @@ def _pivot(walk: _Walk, matrix: Array, thresholds: Array, task: Subproblem) -> _
         sweeps=walk.sweeps.added(slot, vector, gain),
         slot=slot,
         budget=walk.budget - 1,
+        room=walk.room + jnp.where(leaving, 1, -1) * sweep,
     )
     return dataclasses.replace(walk, slot=_next_slot(walk, thresholds, task))
 
@@ -204,7 +205,8 @@ def _sweeps_held_back(capacity: int) -> int:
     return min(max(capacity // 16, 16), 64)
 
 
-def _solve(tableau: Tableau, task: Subproblem) -> tuple[Tableau, Answers]:
+def solve_subproblem(tableau: Tableau, task: Subproblem) -> tuple[Tableau, Answers]:
+    """Solve each alpha in turn, starting from `task.coef`, whose correlations are given."""
     capacity = len(task.coef)
     budget = max(_MIN_PIVOTS, _PIVOTS_PER_SLOT * capacity)
     no_sweeps = Sweeps.none(_sweeps_held_back(capacity), tableau.matrix)
@@ -220,51 +222,11 @@ def _solve(tableau: Tableau, task: Subproblem) -> tuple[Tableau, Answers]:
 
     rows = jnp.zeros((len(task.alphas), capacity), task.coef.dtype)
     diagonal, zero = tableau.matrix.diagonal(), jnp.int32(0)
+    room = task.rank - tableau.basic.sum(dtype=task.rank.dtype)
     walk = _Walk(
-        task.coef, rows[0], rows[0], tableau.basic, diagonal, no_sweeps, zero, zero + budget
+        task.coef, rows[0], rows[0], tableau.basic, diagonal, no_sweeps, zero, zero + budget, room
     )
     answers = Answers(rows, rows, jnp.zeros(len(rows), bool))
     tour = _Tour(walk, tableau.matrix, zero, task.coef, task.correlation, jnp.bool_(True), answers)
     tour = lax.while_loop(lambda tour: tour.index < task.count, until_sweeps_are_due, tour)
     return Tableau(tour.matrix, tour.walk.basic), tour.answers
-
-
-@jax.jit
-@functools.partial(exact_numerics, cpu_only=True)
-def _solve_packed(tableau: Tableau, vectors: Array, numbers: Array) -> tuple[Tableau, Answers]:
-    """Each argument that crosses from NumPy costs as much as several pivots, so they are packed."""
-    (l1, l2, coef, correlation), (count, positive, swept_alpha, rounding, precision) = (
-        vectors,
-        numbers[:5],
-    )
-    task = Subproblem(
-        numbers[5:],
-        count,
-        l1,
-        l2,
-        swept_alpha,
-        coef,
-        correlation,
-        rounding,
-        precision,
-        positive > 0,
-    )
-    return _solve(tableau, task)
-
-
-def solve_exactly(tableau: Tableau, task: Subproblem) -> tuple[Tableau, Answers]:
-    """Solve each alpha in turn, starting from `task.coef`, whose correlations are given."""
-    if not on_host(task.coef):
-        return _solve(tableau, task)
-    capacity, size = len(tableau.basic), len(task.coef)
-    vectors = np.zeros((4, capacity), task.coef.dtype)
-    vectors[:, :size] = task.l1, task.l2, task.coef, task.correlation
-    numbers = np.zeros(5 + longest_run(capacity), task.coef.dtype)
-    numbers[:5] = task.count, task.positive, task.swept_alpha, task.rounding, task.precision
-    numbers[5 : 5 + task.count] = task.alphas
-    swept, answers = _solve_packed(tableau, vectors, numbers)
-    np.copyto(tableau.matrix, swept.matrix)
-    np.copyto(tableau.basic, swept.basic)
-    solved = slice(task.count), slice(size)
-    coef, correlation = np.asarray(answers.coef)[solved], np.asarray(answers.correlation)[solved]
-    return tableau, Answers(coef, correlation, np.asarray(answers.settled)[: task.count])

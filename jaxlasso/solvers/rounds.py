@@ -17,7 +17,8 @@ from jaxlasso.problem.arrays import (
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.checking import check
 from jaxlasso.solvers.control import Control, Schedule
-from jaxlasso.solvers.pivoting import Subproblem, longest_run, solve_exactly
+from jaxlasso.solvers.kernel import longest_run, solve_exactly
+from jaxlasso.solvers.pivoting import Subproblem
 from jaxlasso.solvers.progress import Progress
 from jaxlasso.solvers.scouting import Trend, next_max_inflation, scouted
 from jaxlasso.solvers.working_set import WorkingSet
@@ -66,10 +67,11 @@ def run_round(
         )
 
     inner = batch.on_slots(held.features)
-    task = _task(inner, held, progress, count, inflation, control)
+    polishing = progress.attempt.at_rounding & (count == 1)
+    task = _task(inner, held, progress, count, inflation, polishing, control)
     tableau, answers = solve_exactly(held.tableau, task)
     held = dataclasses.replace(held, tableau=tableau)
-    verdict, correlations = check(batch, inner, held, task.coef, answers, control)
+    verdict, correlations = check(batch, inner, held, task.coef, polishing, answers, control)
     # Should rounding wreck a tableau, the next round starts from the last good point.
     sound = verdict.objective[last] <= problem.response.mean_square
     verdict = cond(sound, lambda: verdict, lambda: verdict.discarded(task.coef))
@@ -134,6 +136,7 @@ def _task(
     progress: Progress,
     count: Array,
     inflation: Array,
+    polishing: Array,
     control: Control,
 ) -> Subproblem:
     xp = namespace(inner.l1)
@@ -148,6 +151,8 @@ def _task(
         size = abs(correlation).max(initial=0)
         return xp.minimum(rounding, _POLISH_ULPS * epsilon(start.dtype) * size)
 
+    # A ridge term makes any columns independent.
+    rank = choose(inner.l2.any(), held.capacity, inner.rank)
     return Subproblem(
         alphas=inner.alpha,
         count=count,
@@ -156,7 +161,8 @@ def _task(
         swept_alpha=held.swept_alpha,
         coef=start,
         correlation=correlation,
-        rounding=cond(progress.attempt.at_rounding & (count == 1), fine_rounding, lambda: rounding),
+        rounding=cond(polishing, fine_rounding, lambda: rounding),
         precision=_INNER_PRECISION * control.tol,
         positive=inner.positive,
+        rank=xp.minimum(rank, held.capacity).astype("int32"),
     )

@@ -2,6 +2,8 @@
 
 from typing import Self
 
+import numpy as np
+
 from jaxlasso.problem.arrays import Array, choose, cond, divide, namespace, pytree
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.progress import Progress
@@ -43,8 +45,8 @@ class Trend:
         return cls(alpha, zeros, zeros - float("inf"))
 
     def after(self, alpha: Array, change: Array, excess: Array) -> Self:
-        fall = alpha - self.alpha
-        return type(self)(alpha, cond(fall < 0, lambda: change / fall, lambda: self.slope), excess)
+        step = alpha - self.alpha
+        return type(self)(alpha, cond(step < 0, lambda: change / step, lambda: self.slope), excess)
 
 
 def scouted(
@@ -74,7 +76,8 @@ def scouted(
 
 
 def next_max_inflation(before: Progress, after: Progress, quota: Array, inflation: Array) -> Array:
-    xp, one = namespace(before.coef), inflation / inflation
+    """The most that the next round may inflate its thresholds by."""
+    xp, one = namespace(before.coef), np.ones((), inflation.dtype)
 
     def while_growing() -> Array:
         n_entered = xp.count_nonzero((after.coef != 0) & (before.coef == 0))

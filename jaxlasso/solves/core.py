@@ -6,7 +6,7 @@ import jax
 
 from jaxlasso.problem.arrays import Array, on_host
 from jaxlasso.problem.batching import any_batched, batched_as_rows, batched_together
-from jaxlasso.problem.data import MANY_TARGETS, SHARED_GRAM
+from jaxlasso.problem.data import repays_gram
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.control import Control, Fit
 from jaxlasso.solvers.plain import solve_plain
@@ -33,7 +33,7 @@ def _shares_factor(batched: Problem, control: Control) -> bool:
 def _share_gram(size: int, in_batched: list, args: tuple) -> tuple[list, tuple]:
     """Many problems on one tall `X` are cheaper by its whole Gram matrix."""
     flags, problem = in_batched[1], args[1]
-    if size < MANY_TARGETS or any_batched(flags.design) or problem.design.n_features > SHARED_GRAM:
+    if any_batched(flags.design) or not repays_gram(size, problem.design.n_features):
         return in_batched, args
     problem = problem.summarised()
     flags = dataclasses.replace(flags, design=jax.tree.map(lambda _: False, problem.design))

@@ -38,8 +38,8 @@ from jaxlasso.problem.linear import (
 )
 from jaxlasso.problem.objective import Problem
 from jaxlasso.solvers.control import Fit
+from jaxlasso.solvers.ladder import capacities
 from jaxlasso.solvers.ridge import RidgeFactor, for_factoring
-from jaxlasso.solvers.tuned import capacities
 
 # Units in the last place, relative to the right-hand side, to which tangents are solved.
 _RESIDUAL_ULPS = 8

@@ -10,13 +10,14 @@ from jaxlasso.problem.arrays import Array
 from jaxlasso.problem.blocks import PRODUCT_ROWS
 from jaxlasso.problem.moments import Moments, dense_moments
 
-# Entries of X in a batch: 32 MiB in float64.
+# Entries of X in a batch, 32 MiB in float64, and rows past which a batch gains nothing.
 _BATCH = 2**22
+_MAX_ROWS = 2**14
 
 
 def batches(X: Array, rows: Array | None = None) -> Iterator[Any]:
     """Indices that cover sorted `rows` (all by default). Runs are slices, which copy nothing."""
-    size = max(PRODUCT_ROWS, _BATCH // X.shape[1])
+    size = max(PRODUCT_ROWS, min(_BATCH // X.shape[1], _MAX_ROWS))
     for start in range(0, len(X if rows is None else rows), size):
         if rows is None:
             yield slice(start, start + size)

@@ -13,7 +13,7 @@ from tests.datasets import fitted, random_options, simulated
 
 @pytest.fixture
 def blocks_alone(monkeypatch):
-    monkeypatch.setattr(tuned, "_by_pivots", lambda *_: pytest.fail("block pivoting gave up"))
+    monkeypatch.setattr(tuned, "solve_by_pivots", lambda *_: pytest.fail("block pivoting gave up"))
 
 
 @pytest.mark.usefixtures("blocks_alone")

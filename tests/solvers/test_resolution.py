@@ -56,3 +56,15 @@ def test_free_columns_that_are_almost_equal(distance):
         for i in np.flatnonzero(path.converged):
             coef, intercept = oracles.exact_lasso(apart, y, alphas[i], penalty_weights=weights)
             np.testing.assert_allclose(path.predict(X)[i], apart @ coef + intercept, atol=1e-3)
+
+
+@pytest.mark.parametrize("alpha", [1e-4, 3e-4])
+def test_float32_swaps_features_when_the_support_fills_the_rows(alpha):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(50, 200)).astype(np.float32)
+        y = (X[:, :5].sum(1) + rng.normal(size=len(X))).astype(np.float32)
+        solution, (expected, _) = jl.solve_lasso(X, y, alpha), oracles.exact_lasso(X, y, alpha)
+        assert solution.converged
+        for coef in (solution.coef, jl.Lasso(alpha).fit(X, y).coef_):
+            oracles.assert_coef_close(X, coef, expected, 1e-3)

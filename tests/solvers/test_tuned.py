@@ -6,7 +6,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 import jaxlasso as jl
-from jaxlasso.solvers import tuned
+from jaxlasso.problem.dense import DenseDesign
 from tests import oracles
 from tests.datasets import DENSE_SETS, fitted, random_options, raw_table, real, simulated
 
@@ -101,7 +101,7 @@ def test_offsets_move_only_the_intercept(shape):
 
 @pytest.mark.parametrize("l1_ratio", [1, 0.5, 0])
 def test_a_support_beyond_the_last_gram_matrix(monkeypatch, l1_ratio, dtype):
-    monkeypatch.setattr(tuned, "_LADDER", (64,))
+    monkeypatch.setattr(DenseDesign, "gram_limit", 64)
     X, y = simulated(150, 260, rho=0.8, dtype=dtype)
     expected, _ = oracles.exact_lasso(X, y, 0.005, l1_ratio=l1_ratio)
     assert np.count_nonzero(expected) > 64
