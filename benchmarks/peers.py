@@ -45,7 +45,7 @@ def _celer(X, y, alphas, l1_ratio, tol):
     options = {"l1_ratio": l1_ratio, "tol": tol, "max_iter": 200}
     if len(alphas) == 1 or scipy.sparse.issparse(X):
         return _warm_path(celer.ElasticNet(warm_start=True, **options), X, y, alphas)
-    centred = np.asfortranarray(X - X.mean(0))
+    centred, alphas = np.asfortranarray(X - X.mean(0)), alphas.astype(X.dtype)
     return celer.celer_path(centred, y - y.mean(), "lasso", alphas=alphas, **options)[1].T
 
 

@@ -194,6 +194,9 @@ def _looped_cross_validation(X, y, alphas, solve, tol):
     losses = 0
     for train, test in KFold(5).split(X):
         coefs = _adaptive_path(solve, X[train], y[train], alphas, tol)
+        # Some peers cut a path short, which counts as inexact.
+        if len(coefs) < len(alphas):
+            return coefs
         errors = y[test] - y[train].mean() - coefs @ (X[test] - X[train].mean(0)).T
         losses += (errors**2).mean(1)
     return _adaptive_path(solve, X, y, alphas, tol)

@@ -15,9 +15,10 @@ from jaxlasso.problem.sparse_matrix import SparseMatrix
 # Past this many columns, products alone are faster than a Gram matrix.
 _GRAM_LIMIT = 512
 # Columns with less than this share of their entries filled overlap too little to be nearly
-# collinear, so a trace gives up sooner on their Gram matrix.
+# collinear, so their Gram matrix is given up sooner: on the host, and under a trace.
 _DENSE_SHARE = 0.02
-_SPARSE_GRAM_LIMIT = 64
+_SPARSE_GRAM_LIMIT = 192
+_TRACED_SPARSE_GRAM_LIMIT = 64
 # Under a trace each row of a Gram matrix costs a pass over X. This many entries' worth is allowed.
 _GRAM_WORK = 2**23
 # A traced subset holds a small share of the columns, with room for twice their average size. Few
@@ -38,8 +39,12 @@ class SparseDesign(RowDesign):
 
     @property
     def gram_limit(self) -> int:
-        is_dense = self.X.size > _DENSE_SHARE * self.X.shape[0] * self.X.shape[1]
-        return min(_GRAM_LIMIT if is_dense else _SPARSE_GRAM_LIMIT, _GRAM_WORK // self.X.size)
+        limit = _GRAM_LIMIT if self._is_dense else _TRACED_SPARSE_GRAM_LIMIT
+        return min(limit, _GRAM_WORK // self.X.size)
+
+    @property
+    def _is_dense(self) -> bool:
+        return self.X.size > _DENSE_SHARE * self.X.shape[0] * self.X.shape[1]
 
     def apply(self, coef: Array) -> Array:
         slopes = coef * self.scaling.inverse_norm
@@ -88,7 +93,7 @@ class HostSparseDesign(SparseDesign):
 
     @property
     def gram_limit(self) -> int:
-        return _GRAM_LIMIT
+        return _GRAM_LIMIT if self._is_dense else _SPARSE_GRAM_LIMIT
 
     def for_device(self) -> SparseDesign:
         matrix = SparseMatrix.from_scipy(self.X.matrix)
