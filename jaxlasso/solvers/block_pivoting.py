@@ -116,7 +116,10 @@ class Block:
     def _independent(self) -> Array | None:
         """All but the candidates that those before them span, or None if the best is one."""
         old, corner = self.old, self.matrix[self.old :, self.old :]
-        lower = np.linalg.cholesky(corner + self.eps**_LOST_PIVOT * np.eye(len(corner)))
+        try:
+            lower = np.linalg.cholesky(corner + self.eps**_LOST_PIVOT * np.eye(len(corner)))
+        except np.linalg.LinAlgError:
+            return None  # Rounding has taken a spanned candidate's pivot below 0.
         independent = ~self.is_candidate
         independent[old:] = lower.diagonal() > self.eps ** (_SAFE_PIVOT / 2)
         return independent if independent[: old + 1].all() else None

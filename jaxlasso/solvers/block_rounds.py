@@ -162,9 +162,9 @@ class _Support:
         rows.flat[old :: len(features) + 1] += self.ridges[entering]
         sign = np.sign(np.concatenate([self.coef, direction]))
         imbalance = self._imbalance(features, sign)
-        barrier = 2 * self.inflation * self.thresholds[features] + (
-            np.inf if problem.positive else 0
-        )
+        barrier = 2 * self.inflation * self.thresholds[features]
+        if problem.positive:
+            barrier[:] = np.inf
         sign *= barrier > 0
         block = Block.of(self.swept, rows, self.coef, imbalance, sign, barrier, epsilon(dtype))
         kept, coef, self.swept = block.improved()

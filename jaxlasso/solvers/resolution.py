@@ -4,9 +4,7 @@ from jaxlasso.problem.arrays import Array, cond, divide, namespace
 from jaxlasso.problem.objective import Problem
 
 # A penalty whose pull is below this many rounding errors may not choose the support.
-# One that fills the rank is found by pivots, which resolve more than products do on a larger one.
-_FAINT_AT_RANK = 16
-_FAINT_PAST_RANK = 64
+_FAINT_PENALTY = 40
 # The share of the objective at 0 that a float64 Gram matrix may lose to cancelling coefficients.
 _CANCELLATION = 1e-3
 
@@ -16,16 +14,15 @@ def penalty_is_lost(problem: Problem, coef: Array) -> Array:
     xp, design = namespace(coef), problem.design
     if design.max_rank == design.n_features:
         return xp.zeros(coef.shape[:-1], bool)
-    rounding = problem.rounding(coef)
+    noise = _FAINT_PENALTY * problem.rounding(coef)
 
     def on_the_support() -> Array:
         support = (coef != 0).astype(coef.dtype)
         size, l1, l2 = support.sum(-1), support @ problem.l1, support @ problem.l2
         pull = problem.alpha * divide(l1 + l2 * abs(coef).max(-1), size)
-        noise = xp.where(size > problem.rank, _FAINT_PAST_RANK, _FAINT_AT_RANK) * rounding
         return (pull > 0) & (pull < noise) & (size >= problem.rank - 1)
 
-    possible = problem.alpha * problem.l1.min() < _FAINT_PAST_RANK * rounding
+    possible = problem.alpha * problem.l1.min() < noise
     return cond(possible.any(), on_the_support, lambda: possible)
 
 
