@@ -3,16 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxlasso.inference.refit import Inference, refit_inference
-from jaxlasso.problem.moments import Moments
-from jaxlasso.problem.objective import Problem
-from jaxlasso.problem.sparse_matrix import SparseMatrix
-from jaxlasso.selection.criteria import information_criterion
-from jaxlasso.selection.cross_validation import CrossValidation, choose_alpha, cross_validate
-from jaxlasso.solvers.control import Status
-from jaxlasso.solvers.steps import State
-from jaxlasso.solves.adaptive import adaptive_lasso_path, solve_adaptive_lasso
-from jaxlasso.solves.building_blocks import (
+from jaxlasso.api.adaptive import adaptive_lasso_path, solve_adaptive_lasso
+from jaxlasso.api.building_blocks import (
+    State,
     adaptive_weights,
     cd_step,
     duality_gap,
@@ -22,8 +15,15 @@ from jaxlasso.solves.building_blocks import (
     moments,
     soft_threshold,
 )
-from jaxlasso.solves.lasso import alpha_max, lasso_path, solve_lasso, solve_ridge
-from jaxlasso.solves.solution import AdaptiveSolution, Solution
+from jaxlasso.api.lasso import alpha_max, lasso_path, solve_lasso, solve_ridge
+from jaxlasso.api.solution import AdaptiveSolution, Solution
+from jaxlasso.designs.moments import Moments
+from jaxlasso.designs.sparse_matrix import SparseMatrix
+from jaxlasso.inference.refit import Inference, refit_inference
+from jaxlasso.objective.problem import Problem
+from jaxlasso.selection.criteria import information_criterion
+from jaxlasso.selection.cross_validation import CrossValidation, choose_alpha, cross_validate
+from jaxlasso.solvers.control import Status
 
 if TYPE_CHECKING:
     from jaxlasso import optim as optim
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from jaxlasso.plots import plot_path as plot_path
     from jaxlasso.plots import plot_selection as plot_selection
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 __all__ = [
     "AdaptiveLasso",

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxlasso.problem.arrays import exact_numerics
-from jaxlasso.solves.building_blocks import soft_threshold
+from jaxlasso.api.building_blocks import soft_threshold
+from jaxlasso.backend.arrays import exact_numerics
 
 __all__ = ["ProximalState", "proximal_adam", "proximal_sgd"]
 

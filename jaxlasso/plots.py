@@ -13,11 +13,11 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import NullFormatter
 from sklearn.utils.validation import check_is_fitted
 
+from jaxlasso.api.solution import Solution
+from jaxlasso.backend.types import row_of
 from jaxlasso.inference.refit import Inference
 from jaxlasso.inference.summary import feature_labels
 from jaxlasso.selection.cross_validation import CrossValidation
-from jaxlasso.solves.model import row_of
-from jaxlasso.solves.solution import Solution
 
 __all__ = ["plot_coefficients", "plot_path", "plot_selection"]
 

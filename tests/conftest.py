@@ -8,6 +8,8 @@ import pytest
 # scikit-learn skips one of its estimator checks without this.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
 matplotlib.use("agg")
+# Most of a test's time is compilation. The notebooks still run fully optimised programs.
+jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(autouse=True)

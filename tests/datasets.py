@@ -1,5 +1,6 @@
 """The inputs that tests share."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,51 @@ def raw_table(n=300, seed=0):
         + rng.normal(0, 100, n)
     )
     return X, y
+
+
+def monomials(variables, count):
+    """The first `count` raw products of the columns, by rising degree."""
+    terms = (
+        term
+        for degree in itertools.count(1)
+        for term in itertools.combinations_with_replacement(variables.T, degree)
+    )
+    return np.column_stack([np.prod(term, axis=0) for term in itertools.islice(terms, count)])
+
+
+def _with_target(X, rng, unit_columns):
+    return X, unit_columns[:, :3] @ [2, -1.5, 1] + 0.3 * rng.normal(size=len(X))
+
+
+def _polynomials(n, p, rng):
+    variables = rng.normal(size=(n, 3 + p // 100)) * 5 + 8
+    return _with_target(monomials(variables, p), rng, variables / 5)
+
+
+def _near_copies(n, p, rng):
+    base = rng.normal(size=(n, p))
+    X = base.copy()
+    X[:, 3:6] = X[:, :3] + 10 ** rng.uniform(-5, -2, 3) * base[:, 3:6]
+    return _with_target(X, rng, base + 0.3 * np.roll(base, -3, axis=1))
+
+
+def _large_means(n, p, rng):
+    base = rng.normal(size=(n, p))
+    X, y = _with_target(base + 1e4 * (np.arange(p) < 5), rng, base)
+    return X, y + 1e4
+
+
+def _mixed_units(n, p, rng):
+    base = rng.normal(size=(n, p))
+    return _with_target(base * 10 ** rng.uniform(0, 4, p), rng, base)
+
+
+HARD_KINDS = {
+    "polynomials": _polynomials,
+    "near copies": _near_copies,
+    "large means": _large_means,
+    "mixed units": _mixed_units,
+}
 
 
 def random_options(rng, n, p):

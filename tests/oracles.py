@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import scipy.linalg
 import scipy.optimize
 
 
@@ -53,6 +54,41 @@ def exact_lasso(
         z = scipy.optimize.nnls(np.vstack([-signed, excess]), unit_vector, maxiter=10**6)[0]
         coef[kept] = signs @ (z / (1 - excess @ z)).reshape(len(signs), -1) * size / norms
     return coef, y_mean - x_mean @ coef
+
+
+def refined_lasso(X, y, alpha, start, *, l1_ratio=1.0, fit_intercept=True):
+    """The optimum, for columns too nearly dependent for `exact_lasso`.
+
+    An active-set search from `start`, by QR, with gradients in extended precision. It ends only
+    where the optimality conditions hold, so the start does not affect the answer.
+    """
+    X, y, n = np.asarray(X, np.longdouble), np.asarray(y, np.longdouble), len(y)
+    if fit_intercept:
+        X, y = X - X.mean(0), y - y.mean()
+    norms = np.sqrt((X * X).mean(0))
+    norms[norms == 0] = 1
+    Z, l1, l2 = X / norms, alpha * l1_ratio / norms, alpha * (1 - l1_ratio) / norms**2
+    coef = np.asarray(start, np.longdouble) * norms
+    sign = np.sign(coef)
+    for _ in range(20 * len(coef)):
+        on, goal = np.flatnonzero(sign), coef.copy()
+        stacked = np.vstack([Z[:, on] / n**0.5, np.diag(l2[on] ** 0.5 + 1e-12)]).astype(float)
+        R = np.linalg.qr(stacked, mode="r")
+        for _ in range(4 * bool(len(on))):
+            slope = (y - Z[:, on] @ goal[on]) @ Z[:, on] / n - (l1 * sign + l2 * goal)[on]
+            goal[on] += scipy.linalg.cho_solve((R, False), slope.astype(float))
+        crossing = np.flatnonzero((sign * goal < 0) & (l1 > 0))
+        if len(crossing):
+            reach = coef[crossing] / (coef - goal)[crossing]
+            coef += reach.min() * (goal - coef)
+            coef[crossing[reach.argmin()]] = sign[crossing[reach.argmin()]] = 0
+            continue
+        coef, pull = goal, (y - Z @ goal) @ Z / n
+        excess = np.where(sign == 0, abs(pull) - l1, 0)
+        if excess.max() <= 100 * np.finfo(np.longdouble).eps * (abs(y).max() + abs(coef).sum()):
+            return (coef / norms).astype(float)
+        sign[excess.argmax()] = np.sign(pull[excess.argmax()])
+    raise AssertionError("the oracle did not finish")
 
 
 def lasso_by_signs(X, y, alpha):
@@ -119,8 +155,8 @@ def relative_gap(X, y, coef, alpha, free=()):
     return (primal - (dual @ y - dual @ dual / 2) / n) / (y @ y / (2 * n))
 
 
-def assert_coef_close(X, actual, expected, tol=1e-4):
+def assert_coef_close(X, actual, expected, tol=1e-4, centred=True):
     """Within `tol` of the largest coefficient, on the standardised scale."""
-    spread = spreads(X)
+    spread = spreads(X) if centred else np.sqrt(np.mean(np.square(X, dtype=float), axis=0))
     error = abs((np.asarray(actual, float) - expected) * spread).max()
     assert error <= tol * abs(expected * spread).max(), f"off by {error:.3g}"

@@ -1,5 +1,6 @@
 """The examples in the README, the manual and the notebooks all run."""
 
+import functools
 import re
 import runpy
 from pathlib import Path
@@ -8,6 +9,7 @@ import jax
 import nbclient
 import nbformat
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from benchmarks import zou
 
@@ -21,8 +23,14 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, tmp_path, monkeypatch):
+def test_page(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    # One example turns on the persistent cache, which must not outlive it.
+    for option in ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"):
+        request.addfinalizer(
+            functools.partial(jax.config.update, option, jax.config.values[option])
+        )
+    request.addfinalizer(compilation_cache.reset_cache)
     with jax.enable_x64(False):
         exec(compile("\n".join(EXAMPLE.findall(page.read_text("utf-8"))), page, "exec"), {})
 

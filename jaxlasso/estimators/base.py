@@ -1,7 +1,6 @@
 """What all estimators share: the course of a fit, prediction, and the summary."""
 
 import contextlib
-import dataclasses
 import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
@@ -13,15 +12,14 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.options import Model, adaptation_from, as_flag, control_from, model_from
+from jaxlasso.api.solution import AdaptiveSolution, Solution
+from jaxlasso.backend.arrays import as_type
+from jaxlasso.backend.types import Array, replace, row_of
+from jaxlasso.designs.moments import Moments
+from jaxlasso.designs.streaming import batches
 from jaxlasso.estimators.engine import Engine, running
-from jaxlasso.estimators.precision import (
-    Float32Stalled,
-    cheaply_in_float64,
-    float64_would_help,
-    in_float32,
-    in_float64,
-    refit_in_float64,
-)
 from jaxlasso.estimators.validation import (
     check_numbers,
     explain_invalid,
@@ -31,15 +29,9 @@ from jaxlasso.estimators.validation import (
     training_inputs,
     warn_unless_counts,
 )
+from jaxlasso.inference.refit import Refit, refit_selected
 from jaxlasso.inference.summary import Summary, Table
-from jaxlasso.problem.arrays import Array
-from jaxlasso.problem.moments import Moments
 from jaxlasso.solvers.control import Control, Status
-from jaxlasso.solves.inputs import Inputs
-from jaxlasso.solves.model import row_of
-from jaxlasso.solves.options import Model, adaptation_from, as_flag, control_from, model_from
-from jaxlasso.solves.solution import AdaptiveSolution, Solution
-from jaxlasso.solves.streaming import batches
 
 
 class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -63,6 +55,8 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
     tol: float
     max_iter: int
     stopping: Any
+    # Estimators that were pickled before this option existed read it here.
+    max_support: int | None = None
     device: Any
     gpu_memory_cleanup: bool
     compute_inference: bool
@@ -109,7 +103,9 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _fit_and_store(
         self, engine: Engine, inputs: Inputs, y_is_matrix: bool, **context: Any
     ) -> None:
-        fitted = self._fit_precisely(engine, inputs, **context)
+        fitted = self._fit(engine, inputs, **context)
+        if inputs.dtype != np.float64:
+            fitted = as_type(fitted, inputs.dtype)
         if as_flag("compute_inference", self.compute_inference):
             fitted["inference_"] = self._infer(engine, inputs, fitted["coef_"])
         if len(fitted["coef_"]) == 1:
@@ -122,29 +118,19 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             delattr(self, stale)
         self.__dict__.update(fitted)
 
-    def _fit_precisely(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
-        """`_fit` in the data's type, unless float32 has nothing to offer or proves too coarse."""
-        precise = cheaply_in_float64(inputs, self.tol, self._needs_rows)
-        if precise is None:
-            with contextlib.suppress(Float32Stalled):
-                return self._fit(engine, inputs, **context)
-        return in_float32(self._fit(engine, precise or in_float64(inputs), **context))
-
     def _model(self, inputs: Inputs, **chosen: Any) -> Model:
         """The options, with `chosen` values for those that a search varies."""
-        dtype, size, adaptation = inputs.dtype, inputs.n_features, None
+        size, adaptation = inputs.n_features, None
         if self._adaptive:
             nu = chosen.get("nu", self.nu)
-            adaptation = adaptation_from(
-                dtype, size, nu, self.weight_eps, self.pilot, self.pilot_alpha
-            )
+            adaptation = adaptation_from(size, nu, self.weight_eps, self.pilot, self.pilot_alpha)
         l1_ratio = chosen.get("l1_ratio", self.l1_ratio)
         flags = self.fit_intercept, self.standardize, self.positive
-        model = model_from(dtype, size, l1_ratio, self.penalty_weights, *flags, adaptation)
-        return jax.tree.map(np.asarray, model)
+        return model_from(size, l1_ratio, self.penalty_weights, *flags, adaptation)
 
     def _control(self, inputs: Inputs) -> Control:
-        return control_from(inputs.dtype, self.solver, self.tol, self.max_iter, self.stopping)
+        limits = self.tol, self.max_iter, self.stopping, self.max_support
+        return control_from(inputs.dtype, self.solver, *limits)
 
     def _attributes(self, solution: Solution, null_objective: Array) -> dict[str, Any]:
         attributes = {
@@ -159,29 +145,40 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return {name: np.array(value) for name, value in attributes.items()}
 
     def _check_status(self, inputs: Inputs, status: Array) -> None:
-        """Raise if the input was invalid. If a solve fell short, retry it in float64 or warn."""
-        worst = status.max()
-        if worst == Status.INVALID:
-            explain_invalid(inputs)
-        if worst == Status.CONVERGED:
+        """Raise if the input was invalid, and warn if a solve fell short."""
+        if not status.any():
             return
-        if worst == Status.STALLED:
-            if float64_would_help(inputs, self.tol):
-                raise Float32Stalled
-            cause = f"{inputs.dtype} is not precise enough to reach tol={self.tol:g} on this data"
-            remedy = "Raise tol" + ("" if inputs.dtype == np.float64 else ", or pass float64 data")
+        if (status == Status.INVALID).any():
+            explain_invalid(inputs)
+        if status.max() == Status.MAX_SUPPORT:
+            cause = f"it needs more than max_support={self.max_support} features"
+            remedy = "Raise max_support, or alpha"
+        elif status.max() == Status.STALLED:
+            narrow = self.solver != "auto" or self.tol < np.finfo(inputs.dtype).eps
+            dtype = inputs.dtype if narrow else "float64"
+            cause = f"{dtype} is not precise enough to reach tol={self.tol:g} on this data"
+            remedy = "Raise tol, or " + (
+                "pass float64 data"
+                if dtype == np.float32
+                else "raise alpha, or drop columns that nearly repeat others"
+            )
         else:
             cause = f"max_iter={self.max_iter} ran out before tol={self.tol:g} was reached"
             remedy = "Raise max_iter" + ("" if self.solver == "auto" else ', or use solver="auto"')
         share = f" in {np.count_nonzero(status)} of {status.size} solves" if status.size > 1 else ""
         message = f"{type(self).__name__} did not converge{share}: {cause}. {remedy}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=7)
+        warnings.warn(message, ConvergenceWarning, stacklevel=6)
 
     def _infer(self, engine: Engine, inputs: Inputs, coef: Array) -> Any:
         warn_unless_counts(inputs.sample_weight)
         free = False if self.penalty_weights is None else np.asarray(self.penalty_weights) == 0
         results = [
-            refit_in_float64(engine, one_target(inputs, target), selected, self.fit_intercept)
+            engine.run(
+                refit_selected,
+                one_target(inputs, target),
+                selected,
+                Refit(np.array(0.95), self.fit_intercept, int(selected.sum()) or 1),
+            )
             for target, selected in enumerate((coef != 0) | free)
         ]
         return jax.tree.map(lambda *fields: np.stack(fields), *results)
@@ -230,8 +227,8 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
 def one_target(inputs: Inputs, target: int) -> Inputs:
     if isinstance(inputs.X, Moments):
         own = {name: getattr(inputs.X, name)[target] for name in ("y_mean", "xy", "yy")}
-        return Inputs(dataclasses.replace(inputs.X, **own), None, None)
-    return Inputs(inputs.X, inputs.y[target], inputs.sample_weight)
+        return replace(inputs, X=replace(inputs.X, **own))
+    return replace(inputs, y=inputs.y[target])
 
 
 def _only(values: Any) -> Any:

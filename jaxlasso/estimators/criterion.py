@@ -3,28 +3,26 @@
 import dataclasses
 from typing import Any
 
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.options import Model, require_one_of
+from jaxlasso.api.solution import Solution
+from jaxlasso.backend.types import Array
+from jaxlasso.designs.moments import Moments, moments_of
 from jaxlasso.estimators.base import one_target
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
 from jaxlasso.estimators.streaming import StreamingEstimator
 from jaxlasso.estimators.validation import warn_unless_counts
-from jaxlasso.problem.arrays import Array
-from jaxlasso.problem.data import moments_of, suits_gram
-from jaxlasso.problem.moments import Moments
 from jaxlasso.selection.criteria import Criterion, Scoring, score_path
-from jaxlasso.solvers.control import Solver, Stopping
-from jaxlasso.solves.inputs import Inputs, compiled
-from jaxlasso.solves.options import Model, require_one_of
-from jaxlasso.solves.solution import Solution
+from jaxlasso.solvers.control import SolverName, Stopping
 
 # A longer grid must lower the criterion by this much. One more feature costs at least 2.
 _WORTHWHILE_GAIN = 0.01
 
 
-@compiled
 def _shared_moments(inputs: Inputs) -> Moments | None:
     """Tall data is read once, for the path, its scores and any extension."""
-    tall = suits_gram(inputs.X, shared=True)
+    tall = inputs.suits_gram(float("inf"))
     return moments_of(inputs.X, inputs.y, inputs.sample_weight) if tall else None
 
 
@@ -34,10 +32,10 @@ class _CriterionJudge(Judge):
         self.inputs = dataclasses.replace(inputs, moments=engine.run(_shared_moments, inputs))
 
     def scores(self, model: Model, path: Solution) -> tuple[Array, Array]:
-        scores = self.engine.run(score_path, self.inputs, path.coef, path.intercept, self.scoring)
+        scores = self.engine.run(score_path, self.inputs, path, self.scoring)
         return scores[:, None], path.status
 
-    def worthwhile_gain(self, score: float) -> float:
+    def worthwhile_gain(self, score: Array) -> Array | float:
         return _WORTHWHILE_GAIN
 
 
@@ -46,11 +44,8 @@ class CriterionEstimator(SearchEstimator, StreamingEstimator):
 
     criterion: Criterion
 
-    def _fit_precisely(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
-        warn_unless_counts(inputs.sample_weight)
-        return super()._fit_precisely(engine, inputs, **context)
-
     def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
+        warn_unless_counts(inputs.sample_weight)
         require_one_of("criterion", self.criterion, Criterion)
         return self._search(
             engine,
@@ -85,10 +80,11 @@ class LassoIC(CriterionEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
-        solver: Solver = "auto",
+        solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,
         stopping: Stopping = "gap",
+        max_support: int | None = None,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
         compute_inference: bool = False,
@@ -117,10 +113,11 @@ class AdaptiveLassoIC(CriterionEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
-        solver: Solver = "auto",
+        solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,
         stopping: Stopping = "gap",
+        max_support: int | None = None,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
         compute_inference: bool = False,

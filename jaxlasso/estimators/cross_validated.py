@@ -5,26 +5,31 @@ from typing import Any, Self
 import numpy as np
 from sklearn.model_selection import check_cv
 
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.options import Model, require_one_of
+from jaxlasso.api.solution import Solution
+from jaxlasso.backend.types import Array
 from jaxlasso.estimators.base import one_target
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
-from jaxlasso.problem.arrays import Array
 from jaxlasso.selection.cross_validation import Rule, chosen_index, mean_and_error, validate_fold
 from jaxlasso.selection.folds import Folds, Splits, part_moments
-from jaxlasso.solvers.control import Control, Solver, Stopping
-from jaxlasso.solves.inputs import Inputs, compiled
-from jaxlasso.solves.options import Model, require_one_of
-from jaxlasso.solves.solution import Solution
+from jaxlasso.solvers.control import Control, SolverName, Stopping
 
 # A longer grid must lower the loss by this share of it, or it is put down to a flat curve.
 _WORTHWHILE_SHARE = 1e-4
 
 
-@compiled
 def _fold_losses(
-    splits: Splits, fold: Array, model: Model, alphas: Array, control: Control
+    inputs: Inputs,
+    folds: Folds,
+    parts: Any,
+    fold: Array,
+    model: Model,
+    alphas: Array,
+    control: Control,
 ) -> tuple[Array, Array]:
-    losses, path = validate_fold(splits, fold, model, alphas, control)
+    losses, path = validate_fold(Splits(inputs, folds, parts), fold, model, alphas, control)
     return losses, path.status
 
 
@@ -38,7 +43,9 @@ class _FoldJudge(Judge):
         results = [
             self.engine.run(
                 _fold_losses,
-                self.splits,
+                self.splits.inputs,
+                self.splits.folds,
+                self.splits.parts,
                 np.int32(fold),
                 model,
                 path.alpha,
@@ -50,7 +57,7 @@ class _FoldJudge(Judge):
         losses, statuses = (np.stack(values, axis=-1) for values in zip(*results, strict=True))
         return losses, statuses.max(axis=-1)
 
-    def worthwhile_gain(self, score: float) -> float:
+    def worthwhile_gain(self, score: Array) -> Array | float:
         return _WORTHWHILE_SHARE * score + self.inputs.error_floor
 
 
@@ -77,13 +84,11 @@ class CrossValidatedEstimator(SearchEstimator):
         """
         if isinstance(self.cv, np.ndarray) and self.cv.ndim == 1:
             raise ValueError("cv looks like a fold label per row. Pass PredefinedSplit(labels).")
-        # A generator of splits is read here, once, in case the fit has to be repeated.
-        splitter = check_cv(self.cv)
-        return self._fit_afresh(X, y, sample_weight, groups=groups, splitter=splitter)
+        return self._fit_afresh(X, y, sample_weight, groups=groups)
 
     def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
         require_one_of("rule", self.rule, Rule)
-        splitter, n_rows = context["splitter"], inputs.X.shape[0]
+        splitter, n_rows = check_cv(self.cv), inputs.X.shape[0]
         data = np.empty((n_rows, 0)), inputs.y[0], context["groups"]
         folds = Folds.from_pairs(splitter.split(*data), splitter.get_n_splits(*data), n_rows)
         if inputs.sample_weight is not None and inputs.sample_weight.any():
@@ -158,10 +163,11 @@ class LassoCV(CrossValidatedEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
-        solver: Solver = "auto",
+        solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,
         stopping: Stopping = "gap",
+        max_support: int | None = None,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
         compute_inference: bool = False,
@@ -193,10 +199,11 @@ class ElasticNetCV(CrossValidatedEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
-        solver: Solver = "auto",
+        solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,
         stopping: Stopping = "gap",
+        max_support: int | None = None,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
         compute_inference: bool = False,
@@ -239,10 +246,11 @@ class AdaptiveLassoCV(CrossValidatedEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
-        solver: Solver = "auto",
+        solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,
         stopping: Stopping = "gap",
+        max_support: int | None = None,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
         compute_inference: bool = False,

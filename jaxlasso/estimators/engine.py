@@ -1,19 +1,17 @@
-"""Where an estimator's work runs: on NumPy arrays as they are, or compiled for a device."""
+"""Where an estimator's work runs: on NumPy arrays as they are, or step by step on a device."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlasso.estimators.validation import is_on_device
-from jaxlasso.problem.data import suits_gram
-from jaxlasso.problem.host_sparse import HostSparse
-from jaxlasso.problem.sparse_matrix import SparseMatrix
-from jaxlasso.solvers.control import Control
-from jaxlasso.solves.inputs import Inputs
+from jaxlasso.api.execution import run_now
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.backend.flow import forget_programs
+from jaxlasso.backend.types import replace
+from jaxlasso.solvers.driver import reporting
 
 # Entries of X, times the effort, from which a GPU is faster even though it must compile first.
 _GPU_CROSSOVER = 10**10
@@ -23,8 +21,9 @@ def _gpus() -> list[Any]:
     return [device for device in jax.local_devices() if device.platform == "gpu"]
 
 
-def _device_for(choice: Any, X: Any, effort: int) -> Any:
+def _device_for(choice: Any, inputs: Inputs, effort: int) -> Any:
     """The accelerator to use, or None to stay where the data is."""
+    X = inputs.X
     if isinstance(choice, jax.Device):
         return choice
     if choice == "torch":
@@ -41,7 +40,7 @@ def _device_for(choice: Any, X: Any, effort: int) -> Any:
         # Tall data is read once, however many fits follow.
         large = (
             isinstance(X, np.ndarray)
-            and X.size * (1 if suits_gram(X, shared=True) else effort) >= _GPU_CROSSOVER
+            and X.size * (1 if inputs.suits_gram(np.inf) else effort) >= _GPU_CROSSOVER
         )
         return next((gpu for gpu in _gpus() if _has_room(gpu, X)), None) if large else None
     if not _gpus():
@@ -59,11 +58,10 @@ def _has_room(gpu: Any, X: Any) -> bool:
 
 
 class Engine:
-    """Runs the jobs of one fit, and gives their results as NumPy arrays."""
+    """Runs the computations of one fit, and gives their results as NumPy arrays."""
 
     def __init__(self, stack: contextlib.ExitStack, cleanup: bool, verbose: bool) -> None:
         self._stack, self._cleanup, self._verbose = stack, cleanup, verbose
-        self._on_host = True
         self._bar: Any = None
 
     def place(self, inputs: Inputs, choice: Any, effort: int, stays: bool) -> Inputs:
@@ -72,19 +70,18 @@ class Engine:
         `effort` is the fit's rough cost in single fits. `stays` marks a JAX array, which "auto"
         leaves where it is.
         """
-        X = inputs.X
-        device = None if stays and choice == "auto" else _device_for(choice, X, effort)
-        if device.platform == "cpu" if device else not is_on_device(X):
+        device = None if stays and choice == "auto" else _device_for(choice, inputs, effort)
+        if device.platform == "cpu" if device else not inputs.devices:
             self._stack.enter_context(
                 jax.default_device(device or jax.local_devices(backend="cpu")[0])
             )
-            return dataclasses.replace(inputs, X=np.asarray(X)) if is_on_device(X) else inputs
-        self._on_host = False
+            return inputs.for_numpy()
+        if self._cleanup:
+            self._stack.callback(forget_programs)
         if device is None:
             return inputs
         self._stack.enter_context(jax.default_device(device))
-        X = SparseMatrix.from_scipy(X.matrix) if isinstance(X, HostSparse) else X
-        return dataclasses.replace(inputs, X=jax.device_put(X, device))
+        return replace(inputs, X=jax.device_put(inputs.for_jax().X, device))
 
     def expect(self, n_solves: int) -> None:
         """Add to the number of solves that the progress bar waits for."""
@@ -97,25 +94,21 @@ class Engine:
         self._bar.total += n_solves
         self._bar.refresh()
 
-    def run(self, job: Any, *args: Any, solves: int = 0) -> Any:
-        """Call a `compiled` function, which makes this many `solves`."""
-        if self._on_host:
-            return job.__wrapped__(*(self._reporting(arg) for arg in args))
-        if self._cleanup:
-            self._stack.callback(job.clear_cache)
-        result = jax.device_get(job(*args))
-        if self._bar is not None:
-            self._bar.update(solves)
-        return result
-
-    def _reporting(self, argument: Any) -> Any:
-        if self._bar is None or not isinstance(argument, Control):
-            return argument
-        return dataclasses.replace(argument, report=self._bar.update)
+    def run(self, computation: Any, inputs: Inputs, *args: Any, solves: int = 0) -> Any:
+        """Run a computation that makes this many `solves`."""
+        if self._bar is None:
+            result = run_now(computation, inputs, *args)
+        else:
+            # Pilots report too, and a single program reports nothing, so the count is set here.
+            end, bar = self._bar.n + solves, self._bar
+            with reporting(lambda finished: bar.update(min(finished, end - bar.n))):
+                result = run_now(computation, inputs, *args)
+            bar.update(end - bar.n)
+        return jax.device_get(result) if inputs.devices else result
 
 
 @contextlib.contextmanager
 def running(cleanup: bool, verbose: bool) -> Iterator[Engine]:
-    """An engine that computes float64 data in float64, without touching global settings."""
+    """An engine that computes in float64 without touching global settings."""
     with jax.enable_x64(True), np.errstate(all="ignore"), contextlib.ExitStack() as stack:
         yield Engine(stack, cleanup, verbose)

@@ -1,35 +1,34 @@
 """The estimators that are given their alpha."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.model import prepare_model
+from jaxlasso.api.options import Model, as_numbers
+from jaxlasso.api.solution import Solution
+from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.flow import stack_map
+from jaxlasso.backend.types import Array, row_of
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.streaming import StreamingEstimator
-from jaxlasso.problem.arrays import Array, namespace, stack_map
-from jaxlasso.problem.data import repays_gram
-from jaxlasso.solvers.control import Control, Solver, Stopping
-from jaxlasso.solves.inputs import Inputs, compiled
-from jaxlasso.solves.model import pose, row_of
-from jaxlasso.solves.options import Model, as_numbers
-from jaxlasso.solves.solution import Solution
+from jaxlasso.solvers.control import Control, SolverName, Stopping
 
 
-@compiled
 def _solve_targets(
     inputs: Inputs, model: Model, alpha: Array, init: Array | None, control: Control
 ) -> tuple[Solution, Array]:
     """Each target's solution and its objective at 0, from one reading of `X`."""
-    data = inputs.prepared(model, shared=repays_gram(inputs.n_targets, inputs.n_features))
+    data = inputs.prepared_for(model, control, inputs.n_targets)
 
     def solve_target(target: Array) -> Solution:
-        own = dataclasses.replace(data, response=row_of(data.response, target))
+        own = prepare_model(data.of_target(target), model, control)
         start = None if init is None else init[target]
-        return row_of(pose(own, model, control).solve(alpha[None], start, control), 0)
+        return row_of(own.solve(alpha[None], start, control), 0)
 
     targets = namespace(alpha).arange(inputs.n_targets)
-    return stack_map(solve_target, targets), data.response.mean_square / 2
+    return stack_map(solve_target, targets), data.loss.null_value
 
 
 class FixedAlphaEstimator(StreamingEstimator):
@@ -39,8 +38,8 @@ class FixedAlphaEstimator(StreamingEstimator):
     def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
         init, shape = None, (inputs.n_targets, inputs.n_features)
         if self.warm_start and hasattr(self, "coef_") and np.atleast_2d(self.coef_).shape == shape:
-            init = np.asarray(self.coef_, inputs.dtype).reshape(shape)
-        alpha = np.asarray(as_numbers("alpha", self.alpha, inputs.dtype))
+            init = np.asarray(self.coef_, float).reshape(shape)
+        alpha = as_numbers("alpha", self.alpha)
         arguments = inputs, self._model(inputs), alpha, init, self._control(inputs)
         engine.expect(inputs.n_targets)
         solution, null_objective = engine.run(_solve_targets, *arguments, solves=inputs.n_targets)
@@ -85,10 +84,11 @@ class Lasso(FixedAlphaEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
-        solver: Solver = "auto",
+        solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,
         stopping: Stopping = "gap",
+        max_support: int | None = None,
         warm_start: bool = False,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
@@ -114,10 +114,11 @@ class ElasticNet(FixedAlphaEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
-        solver: Solver = "auto",
+        solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,
         stopping: Stopping = "gap",
+        max_support: int | None = None,
         warm_start: bool = False,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
@@ -156,10 +157,11 @@ class AdaptiveLasso(FixedAlphaEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
-        solver: Solver = "auto",
+        solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,
         stopping: Stopping = "gap",
+        max_support: int | None = None,
         warm_start: bool = False,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,

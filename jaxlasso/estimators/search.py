@@ -9,37 +9,38 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.model import prepare_model
+from jaxlasso.api.options import Grid, Model, grid_from
+from jaxlasso.api.solution import Solution
+from jaxlasso.backend.memory import require_room
+from jaxlasso.backend.types import Array, row_of
 from jaxlasso.estimators.base import LinearEstimator
 from jaxlasso.estimators.engine import Engine
-from jaxlasso.problem.arrays import Array
-from jaxlasso.problem.memory import require_room
 from jaxlasso.selection.cross_validation import mean_and_error
 from jaxlasso.solvers.control import Control, Status
-from jaxlasso.solves.inputs import Inputs, compiled
-from jaxlasso.solves.model import pose, row_of
-from jaxlasso.solves.options import Grid, Model, grid_from
-from jaxlasso.solves.solution import Solution
 
 # An extension adds a third as many points, at the same spacing: one decade on the default grid.
 _EXTENSION_SHARE = 3
 _MAX_EXTENSIONS = 12
 
 
-@compiled
 def _path(
     inputs: Inputs, model: Model, grid: Grid | Array, control: Control
 ) -> tuple[Solution, Array, Array]:
     """The path, the objective at 0, and whether its last model leaves a clear signal unfitted."""
-    posed = pose(inputs.prepared(model, shared=True), model, control)
-    path = posed.solve(posed.alphas(grid, control), None, control)
-    problem, n_rows = posed.problem(path.alpha[-1]), posed.data.n_rows
-    coef = path.coef[-1] * problem.design.scaling.norm
-    correlation, error = problem.design.evaluate(problem.response, coef)
+    n_alphas = grid.count if isinstance(grid, Grid) else len(grid)
+    prepared = prepare_model(inputs.prepared_for(model, control, n_alphas), model, control)
+    path = prepared.solve(prepared.alphas(grid, control), None, control)
+    problem, n_rows = prepared.problem(path.alpha[-1]), prepared.data.n_rows
+    coef, penalty = path.coef[-1] * problem.design.scaling.norm, problem.penalty
+    last = problem.loss.evaluate(problem.design, coef)[1]
     # Noise alone seldom correlates with any column by more than this.
-    noise = (math.sqrt(2 * math.log(2 * len(coef))) + 1) * (error / n_rows) ** 0.5
-    unfitted = (problem.pull(correlation) * ~problem.excluded).max() > noise
-    unfitted &= (error > inputs.error_floor) & ((coef != 0).sum() < n_rows / 2)
-    return path, problem.response.mean_square / 2, unfitted
+    noise = (math.sqrt(2 * math.log(2 * len(coef))) + 1) * (2 * last.value / n_rows) ** 0.5
+    unfitted = (penalty.pull(last.correlation) * ~penalty.excluded).max() > noise
+    unfitted &= (2 * last.value > inputs.error_floor) & ((coef != 0).sum() < n_rows / 2)
+    unfitted &= path.status[-1] != Status.MAX_SUPPORT.value
+    return path, problem.loss.null_value, unfitted
 
 
 class Judge:
@@ -52,7 +53,7 @@ class Judge:
         """Scores of shape `(alphas, folds)`, and the worst status behind each alpha's."""
         raise NotImplementedError
 
-    def worthwhile_gain(self, score: float) -> float:
+    def worthwhile_gain(self, score: Array) -> Array | float:
         """How far below `score` a new best must be to justify a longer grid."""
         raise NotImplementedError
 
@@ -123,14 +124,17 @@ class SearchEstimator(LinearEstimator):
 
     def _search_one(self, engine: Engine, judge: Judge) -> dict[str, Any]:
         inputs = judge.inputs
-        grid = grid_from(inputs.dtype, self.alphas, self.eps)
+        grid = grid_from(self.alphas, self.eps)
         grid = grid if isinstance(grid, Grid) else -np.sort(-np.asarray(grid))
         curves = [self._curve(engine, judge, options, grid) for options in self._candidates()]
         if self._automatic:
             curves = self._extended(engine, judge, curves)
-        self._check_status(inputs, np.concatenate([curve.status for curve in curves]))
-
         best = _best(curves)
+        # Models beyond `max_support` only lose, unless there is no other.
+        status = np.concatenate([curve.status for curve in curves])
+        counted = (status != Status.MAX_SUPPORT) | (best.status == Status.MAX_SUPPORT).all()
+        self._check_status(inputs, status[counted])
+
         solution = row_of(best.path, self._choose(best))
         entered = np.flatnonzero(best.path.coef.any(axis=0))
         return {
@@ -145,22 +149,20 @@ class SearchEstimator(LinearEstimator):
     def _curve(self, engine: Engine, judge: Judge, options: dict[str, float], grid: Any) -> Curve:
         inputs, count = judge.inputs, grid.count if isinstance(grid, Grid) else len(grid)
         job = f"A path of {count:,} alphas over {inputs.n_features:,} features"
-        require_room(
-            4 * count * inputs.n_features * inputs.dtype.itemsize, job, "Use fewer alphas."
-        )
+        require_room(4 * count * inputs.n_features * 8, job, "Use fewer alphas.")
         model = self._model(inputs, **options)
         engine.expect(count * (1 + judge.solves_per_alpha))
         path, null, unfitted = engine.run(
             _path, inputs, model, grid, self._control(inputs), solves=count
         )
-        if path.status.max() == Status.INVALID:
+        if (path.status == Status.INVALID).any():
             self._check_status(inputs, path.status)
         scores, status = judge.scores(model, path)
         return Curve(options, path, scores, np.maximum(status, path.status), null, bool(unfitted))
 
     def _extended(self, engine: Engine, judge: Judge, curves: list[Curve]) -> list[Curve]:
         """Lengthen every candidate's grid alike, and keep as much as brought a better score."""
-        steps = np.arange(1, 1 + max(1, self.alphas // _EXTENSION_SHARE), dtype=judge.inputs.dtype)
+        steps = np.arange(1, 1 + max(1, self.alphas // _EXTENSION_SHARE))
         kept = curves
         for _ in range(_MAX_EXTENSIONS if self.alphas > 1 else 0):
             best = _best(curves)

@@ -3,9 +3,11 @@
 import warnings
 from typing import Any, Self
 
+import numpy as np
+
+from jaxlasso.api.inputs import Inputs
 from jaxlasso.estimators.base import LinearEstimator
 from jaxlasso.estimators.validation import batch_moments, prediction_matrix, training_inputs
-from jaxlasso.solves.inputs import Inputs
 
 
 class StreamingEstimator(LinearEstimator):
@@ -43,7 +45,7 @@ class StreamingEstimator(LinearEstimator):
             moments = batch_moments(inputs)
             moments = moments if earlier is None else earlier.merge(moments)
             inputs = engine.place(
-                Inputs(moments, None, None), self.device, self._effort, stays=False
+                Inputs(moments, None, None, np.dtype(float)), self.device, self._effort, stays=False
             )
             self._fit_and_store(engine, inputs, y_is_matrix)
             self.moments_ = moments

@@ -11,13 +11,14 @@ import scipy.sparse
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
-from jaxlasso.problem.arrays import Array
-from jaxlasso.problem.data import SHARED_GRAM, moments_of
-from jaxlasso.problem.host_sparse import HostSparse
-from jaxlasso.problem.moments import Moments
-from jaxlasso.solves.inputs import Inputs, float_type
-from jaxlasso.solves.options import as_numbers
-from jaxlasso.solves.streaming import batches, moments_in_batches
+from jaxlasso.api.inputs import Inputs, float_type
+from jaxlasso.api.options import as_numbers
+from jaxlasso.backend.types import Array
+from jaxlasso.designs.forms import devices_of
+from jaxlasso.designs.host_sparse import HostSparse
+from jaxlasso.designs.moments import Moments, moments_of
+from jaxlasso.designs.streaming import batches, moments_in_batches
+from jaxlasso.solvers.plan import MAX_SHARED_GRAM
 
 _FLOATS = (np.float64, np.float32)
 
@@ -41,18 +42,16 @@ def check_numbers(parameters: dict[str, Any]) -> None:
         if value is None and (name == "eps" or name not in parameters):
             continue
         single = isinstance(value, numbers.Real)
-        values: Any = (
-            [value] if single else as_numbers(name, value, float, shape=None).ravel().tolist()
-        )
+        values: Any = [value] if single else as_numbers(name, value, shape=None).ravel().tolist()
         if not values or not all(low <= x <= high and math.isfinite(x) for x in values):
             bounds = f"at least {low}" if high == math.inf else f"between {low:.0f} and {high}"
             raise ValueError(f"{name} must be finite and {bounds}, not {value!r}.")
     weights, pilot = parameters.get("penalty_weights"), parameters.get("pilot", "")
-    if weights is not None and not (as_numbers("penalty_weights", weights, float, None) >= 0).all():
+    if weights is not None and not (as_numbers("penalty_weights", weights, None) >= 0).all():
         raise ValueError("penalty_weights must not be negative or NaN. 0 frees, and inf excludes.")
     if (
         not isinstance(pilot, str | None)
-        and not np.isfinite(as_numbers("pilot", pilot, float, None)).all()
+        and not np.isfinite(as_numbers("pilot", pilot, None)).all()
     ):
         raise ValueError("pilot contains NaN or infinity. Use 0 to exclude a feature.")
 
@@ -66,10 +65,7 @@ def _unwrapped(data: Any) -> Any:
 
 def is_on_device(X: Any) -> bool:
     """Whether `X` is a JAX array on an accelerator, or spread over several devices."""
-    if not isinstance(X, jax.Array):
-        return False
-    devices: Any = X.sharding.device_set
-    return len(devices) > 1 or next(iter(devices)).platform != "cpu"
+    return isinstance(X, jax.Array) and bool(devices_of(X))
 
 
 def _is_matrix(X: Any) -> bool:
@@ -144,24 +140,23 @@ def training_inputs(
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     streams = (
-        isinstance(X, np.memmap) and not needs_rows and X.shape[-1] <= min(len(X), SHARED_GRAM)
+        isinstance(X, np.memmap) and not needs_rows and X.shape[-1] <= min(len(X), MAX_SHARED_GRAM)
     )
     X = _checked_matrix(estimator, X, reset=reset, keep_mapped=streams)
     _require_feature_order(estimator)
     y = _checked_vector(y, "y", X.shape[0])
     weights, targets = checked_weights(sample_weight, len(y)), y.reshape(len(y), -1).T
     if streams:
-        return Inputs(batch_moments(Inputs(X, targets, weights)), None, None), y.ndim == 2
+        moments = batch_moments(Inputs(X, targets, weights, np.dtype(float)))
+        return Inputs(moments, None, None, np.dtype(float)), y.ndim == 2
 
     dtype = X.dtype if X.dtype in _FLOATS else float_type(X)
     if scipy.sparse.issparse(X):
-        X = HostSparse.of(X, dtype)
+        X = HostSparse.of(X, float)
     elif is_on_device(X):
         X = X.astype(dtype)
-    elif not X.flags.forc:
-        X = np.ascontiguousarray(X)
-    weights = None if weights is None else weights.astype(dtype, copy=False)
-    return Inputs(X, np.ascontiguousarray(targets, dtype), weights), y.ndim == 2
+    weights = None if weights is None else weights.astype(float, copy=False)
+    return Inputs(X, np.ascontiguousarray(targets, float), weights, dtype), y.ndim == 2
 
 
 def batch_moments(inputs: Inputs) -> Moments:
@@ -170,10 +165,9 @@ def batch_moments(inputs: Inputs) -> Moments:
         return inputs.X
     X, y, weights = inputs.X, inputs.y, inputs.sample_weight
     if isinstance(X, HostSparse):
-        y, weights = jax.tree.map(lambda x: x.astype(float), (y, weights))
-        moments = moments_of(HostSparse.of(X.matrix, float), y, weights)
+        moments = moments_of(X, y, weights)
     else:
-        moments = moments_in_batches(X, y, weights, float)
+        moments = moments_in_batches(X, y, weights)
     if not np.isfinite(moments.xx.trace() + moments.yy.sum()):
         explain_invalid(inputs)
     return moments
@@ -212,6 +206,6 @@ def explain_invalid(inputs: Inputs) -> None:
     if not inputs.weight > 0:
         raise ValueError("Sample weights must contain at least one non-zero number.")
     raise ValueError(
-        f"The data or an option is too large for {inputs.dtype}: its square overflows. Rescale it, "
-        'or pass float64 data. (With pilot="ols", there may instead be more unknowns than rows.)'
+        "The data or an option is too large for float64: its square overflows. Rescale it. "
+        '(With pilot="ols", there may instead be more unknowns than rows.)'
     )

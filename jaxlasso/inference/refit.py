@@ -1,31 +1,20 @@
 """Least squares on the selected columns, with its standard errors, tests and intervals."""
 
-from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 import scipy.special
-from jax import lax
 from jax.typing import ArrayLike
 
-from jaxlasso.problem.arrays import (
-    Array,
-    divide,
-    epsilon,
-    largest,
-    namespace,
-    on_host,
-    pytree,
-    spread_out,
-    static,
-    take,
-)
-from jaxlasso.problem.data import Data, prepare
-from jaxlasso.problem.moments import require_room_for_gram
-from jaxlasso.solves.inputs import Inputs, compiled
-from jaxlasso.solves.options import as_flag, as_numbers
+from jaxlasso.api.execution import call
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.options import as_flag, as_numbers
+from jaxlasso.backend.arrays import divide, epsilon, namespace
+from jaxlasso.backend.indexing import room_for, spread_out, take
+from jaxlasso.backend.reductions import count, largest
+from jaxlasso.backend.special import from_scipy
+from jaxlasso.backend.types import Array, pytree, static
+from jaxlasso.designs.gram import require_room_for_gram
+from jaxlasso.objective.data import Data
 
 # Corrections against the true residual, which win back the digits that a Gram matrix loses.
 _CORRECTIONS = 2
@@ -55,21 +44,21 @@ class Inference:
         r_squared: The share of the variance of `y` that the refit explains.
     """
 
-    coef: jax.Array
-    stderr: jax.Array
-    tvalues: jax.Array
-    pvalues: jax.Array
-    conf_int: jax.Array
-    intercept: jax.Array
-    intercept_stderr: jax.Array
-    intercept_tvalue: jax.Array
-    intercept_pvalue: jax.Array
-    intercept_conf_int: jax.Array
-    level: jax.Array
-    n_obs: jax.Array
-    df_resid: jax.Array
-    residual_std: jax.Array
-    r_squared: jax.Array
+    coef: Array
+    stderr: Array
+    tvalues: Array
+    pvalues: Array
+    conf_int: Array
+    intercept: Array
+    intercept_stderr: Array
+    intercept_tvalue: Array
+    intercept_pvalue: Array
+    intercept_conf_int: Array
+    level: Array
+    n_obs: Array
+    df_resid: Array
+    residual_std: Array
+    r_squared: Array
 
 
 @pytree
@@ -79,55 +68,32 @@ class Refit:
     max_selected: int | None = static(default=None)
 
 
-def _student(function: Callable[..., Any], df: Array, x: Array) -> Array:
-    """One of SciPy's functions of Student's distribution, which JAX lacks."""
-
-    dtype = x.dtype
-    if on_host(x):
-        return function(float(df), x.astype(float)).astype(dtype)
-
-    # A callback's thread does not see `jax.enable_x64`, so the numbers travel as raw bytes.
-    def call(raw: Array) -> Array:
-        pairs = np.ascontiguousarray(raw).view(dtype).astype(float)
-        return np.ascontiguousarray(function(pairs[..., 0, :], pairs[..., 1, :]), dtype).view(
-            np.uint8
-        )
-
-    pairs = lax.stop_gradient(jnp.stack(jnp.broadcast_arrays(df.astype(dtype), x), axis=-1))
-    result = jax.ShapeDtypeStruct((*x.shape, dtype.itemsize), np.uint8)
-    raw = jax.pure_callback(
-        call, result, lax.bitcast_convert_type(pairs, np.uint8), vmap_method="expand_dims"
-    )
-    return lax.bitcast_convert_type(raw, dtype)
-
-
 def _least_squares(data: Data, features: Array) -> tuple[Array, Array, Array, Array]:
     """Scaled coefficients per slot, their mean squared error, the inverse Gram matrix, its rank."""
     design, xp = data.design, namespace(features)
     dtype = design.scaling.norm.dtype
-    gram = design.gram(features) if len(features) else xp.zeros((0, 0), dtype)
+    gram = design.gram(features)[1] if len(features) else xp.zeros((0, 0), dtype)
     values, vectors = xp.linalg.eigh(gram)
     values = xp.where(values > 4 * epsilon(dtype) * values.sum(), values, 0)
     inverse = (vectors * divide(1, values)) @ vectors.T
-    coef, correlation = 0 * values, data.response.correlation
+    coef, correlation = 0 * values, data.loss.null_correlation
     for _ in range(1 + _CORRECTIONS):
         coef = coef + inverse @ take(correlation, features)
         full = spread_out(coef, features, design.n_features)
-        correlation, mean_square = design.evaluate(data.response, full)
-    return full, mean_square, inverse, (values > 0).sum().astype(values.dtype)
+        exact, loss = data.rows or (design, data.loss)
+        evaluation = loss.evaluate(exact, full)[1]
+        correlation = evaluation.correlation
+    return full, 2 * evaluation.value, inverse, (values > 0).sum().astype(values.dtype)
 
 
-@compiled
 def refit_selected(inputs: Inputs, selected: Array, options: Refit) -> Inference:
-    X, y, weights = inputs.X, inputs.y, inputs.sample_weight
-    data = prepare(X, y, weights, options.fit_intercept, moments=inputs.moments)
+    data = inputs.prepared(options.fit_intercept)
     xp, scaling, nan = namespace(selected), data.design.scaling, float("nan")
     known, selected = ~xp.isnan(selected).any(), (selected != 0) & (scaling.norm > 0)
-    capacity = min(options.max_selected or len(selected), data.design.max_rank)
-    if on_host(selected):
-        capacity = min(capacity, selected.sum())
-    require_room_for_gram(capacity, inputs.dtype.itemsize)
-    features = largest(selected.astype(inputs.dtype), capacity, capacity)
+    limit = min(options.max_selected or len(selected), len(selected), data.design.n_rows)
+    capacity = room_for(count(selected), limit)
+    require_room_for_gram(capacity)
+    features = largest(selected.astype("float32"), capacity)
     features = xp.where(selected[features], features, len(selected))
     coef, mean_square, inverse, rank = _least_squares(data, features)
 
@@ -140,13 +106,13 @@ def refit_selected(inputs: Inputs, selected: Array, options: Refit) -> Inference
 
     # The intercept goes last, and is treated like a slope.
     present = fitted & xp.append(selected, options.fit_intercept)
-    estimate = xp.append(slopes, data.response.offset - slopes @ scaling.offset)
+    estimate = xp.append(slopes, data.loss.offset - slopes @ scaling.offset)
     estimate = xp.where(present, estimate, nan)
     stderr = xp.append(slope_variances, 1 + leverage @ inverse @ leverage) * variance / n
     stderr = xp.where(present, stderr, nan) ** 0.5
     tvalues = estimate / stderr
-    pvalues = 2 * _student(scipy.special.stdtr, df, -abs(tvalues))
-    margin = stderr * -_student(scipy.special.stdtrit, df, (1 - options.level) / 2)
+    pvalues = 2 * from_scipy(scipy.special.stdtr, df, -abs(tvalues))
+    margin = stderr * -from_scipy(scipy.special.stdtrit, df, (1 - options.level) / 2)
     conf_int = xp.stack([estimate - margin, estimate + margin], -1)
     return Inference(
         coef=estimate[:-1],
@@ -163,7 +129,7 @@ def refit_selected(inputs: Inputs, selected: Array, options: Refit) -> Inference
         n_obs=n,
         df_resid=xp.where(fitted, df, nan),
         residual_std=variance**0.5,
-        r_squared=xp.where(fitted, 1 - divide(mean_square, data.response.mean_square), nan),
+        r_squared=xp.where(fitted, 1 - divide(mean_square, 2 * data.loss.null_value), nan),
     )
 
 
@@ -195,7 +161,7 @@ def refit_inference(
         [0.141, nan]
     """
     inputs = Inputs.of(X, y, sample_weight)
-    selected = as_numbers("selected", selected, inputs.dtype, (inputs.n_features,))
-    level = as_numbers("level", level, inputs.dtype)
+    selected = as_numbers("selected", selected, (inputs.n_features,))
+    level = as_numbers("level", level)
     options = Refit(level, as_flag("fit_intercept", fit_intercept), max_selected)
-    return refit_selected(inputs, selected, options)
+    return call(refit_selected, inputs, selected, options)

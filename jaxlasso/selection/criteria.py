@@ -3,14 +3,16 @@
 from typing import Any, Literal
 
 import jax
-import jax.scipy.special
-import scipy.special
 from jax.typing import ArrayLike
 
-from jaxlasso.problem.arrays import Array, namespace, on_host, pytree, static
-from jaxlasso.solves.inputs import Inputs, compiled
-from jaxlasso.solves.options import require_one_of
-from jaxlasso.solves.solution import Solution
+from jaxlasso.api.execution import call
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.options import require_one_of
+from jaxlasso.api.solution import Solution
+from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.special import log_gamma
+from jaxlasso.backend.types import Array, pytree, static
+from jaxlasso.solvers.control import Status
 
 Criterion = Literal["auto", "aic", "bic", "mbic", "ebic"]
 
@@ -20,19 +22,16 @@ class Scoring:
     criterion: Criterion = static()
 
 
-@compiled
-def score_path(inputs: Inputs, coef: Array, intercept: Array, scoring: Scoring) -> Array:
+def score_path(inputs: Inputs, path: Solution, scoring: Scoring) -> Array:
+    coef, intercept = path.coef, path.intercept
     xp, dtype = namespace(coef), coef.dtype
-    special = scipy.special if on_host(coef) else jax.scipy.special
     n, p = xp.asarray(inputs.weight, dtype), inputs.n_features
     k = (coef != 0).sum(-1).astype(dtype)
     floor = inputs.error_floor + xp.finfo(dtype).tiny
     fit = n * xp.log(xp.maximum(inputs.mean_squared_error(coef, intercept), floor))
 
     bic = k * xp.log(n)
-    log_models = (
-        special.gammaln(k * 0 + p + 1) - special.gammaln(k + 1) - special.gammaln(p - k + 1)
-    )
+    log_models = log_gamma(k * 0 + p + 1) - log_gamma(k + 1) - log_gamma(p - k + 1)
     penalty = {
         "aic": 2 * k,
         "bic": bic,
@@ -40,7 +39,8 @@ def score_path(inputs: Inputs, coef: Array, intercept: Array, scoring: Scoring) 
         "ebic": bic + 2 * log_models,
         "auto": bic + 2 * log_models * (p >= n),
     }[scoring.criterion]
-    return xp.where((p >= n) & (k > n / 2), float("inf"), fit + penalty)
+    ruled_out = ((p >= n) & (k > n / 2)) | (path.status == Status.MAX_SUPPORT.value)
+    return xp.where(ruled_out, float("inf"), fit + penalty)
 
 
 def information_criterion(
@@ -70,5 +70,4 @@ def information_criterion(
     inputs = Inputs.of(X, y, sample_weight)
     if path.coef.shape[-1] != inputs.n_features:
         raise ValueError(f"X has {inputs.n_features} columns, but the path {path.coef.shape[-1]}.")
-    coef, intercept = path.coef.astype(inputs.dtype), path.intercept.astype(inputs.dtype)
-    return score_path(inputs, coef, intercept, Scoring(criterion))
+    return call(score_path, inputs, path, Scoring(criterion))

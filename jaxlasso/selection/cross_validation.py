@@ -6,13 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxlasso.problem.arrays import Array, exact_numerics, namespace, pytree, stack_map
-from jaxlasso.problem.moments import Moments
-from jaxlasso.selection.folds import Folds, Splits, part_moments
-from jaxlasso.solvers.control import Control, Solver, Stopping
-from jaxlasso.solves.inputs import Inputs, compiled
-from jaxlasso.solves.model import pose
-from jaxlasso.solves.options import (
+from jaxlasso.api.execution import call
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.model import prepare_model
+from jaxlasso.api.options import (
     Grid,
     Model,
     PilotKind,
@@ -23,7 +20,13 @@ from jaxlasso.solves.options import (
     model_from,
     require_one_of,
 )
-from jaxlasso.solves.solution import Solution
+from jaxlasso.api.solution import Solution
+from jaxlasso.api.tape import map_solves
+from jaxlasso.backend.arrays import exact_numerics, namespace
+from jaxlasso.backend.types import Array, pytree
+from jaxlasso.designs.moments import Moments
+from jaxlasso.selection.folds import Folds, Splits, part_moments
+from jaxlasso.solvers.control import Control, SolverName, Status, Stopping
 
 Rule = Literal["min", "one_se"]
 
@@ -71,23 +74,24 @@ class CrossValidation:
     Attributes:
         alphas: The grid that all folds share.
         losses: Held-out mean squared errors, of shape `(alphas, folds)`. NaN for a fold whose
-            held-out rows have no weight, or whose solve was invalid.
+            held-out rows have no weight, or whose solve was invalid. Infinite where a fold needs
+            more than `max_support` features.
         paths: Each fold's path: a `Solution` with leading axes `(folds, alphas)`.
     """
 
-    alphas: jax.Array
-    losses: jax.Array
+    alphas: Array
+    losses: Array
     paths: Solution
 
     @property
     @exact_numerics
-    def mean_loss(self) -> jax.Array:
+    def mean_loss(self) -> Array:
         """The mean of `losses` over the folds."""
         return mean_and_error(self.losses)[0]
 
     @property
     @exact_numerics
-    def standard_error(self) -> jax.Array:
+    def standard_error(self) -> Array:
         """The standard error of that mean."""
         return mean_and_error(self.losses)[1]
 
@@ -101,21 +105,26 @@ def validate_fold(
     splits: Splits, fold: Array, model: Model, alphas: Array, control: Control
 ) -> tuple[Array, Solution]:
     """One fold's held-out losses and its path, with scaling, pilot and weights all its own."""
-    data = splits.training(fold).prepared(model, shared=True)
-    path = pose(data, model, control).solve(alphas, None, control)
+    data = splits.training(fold).prepared_for(model, control, len(alphas))
+    path = prepare_model(data, model, control).solve(alphas, None, control)
     held_out = splits.held_out(fold)
     losses = held_out.mean_squared_error(path.coef, path.intercept)
-    return namespace(losses).where(held_out.weight > 0, losses, float("nan")), path
+    xp = namespace(losses)
+    losses = xp.where(path.status == Status.MAX_SUPPORT.value, float("inf"), losses)
+    return xp.where(held_out.weight > 0, losses, float("nan")), path
 
 
-@compiled
 def _cross_validate(
     inputs: Inputs, folds: Folds, model: Model, grid: Grid | Array, control: Control
 ) -> CrossValidation:
     splits = Splits(inputs, folds, part_moments(inputs, folds))
-    alphas = pose(splits.whole.prepared(model), model, control).alphas(grid, control)
-    losses, paths = stack_map(
-        lambda fold: validate_fold(splits, fold, model, alphas, control), jnp.arange(len(folds))
+    alphas: Any = grid
+    if isinstance(grid, Grid):
+        whole = splits.whole.prepared_for(model, control, n_fits=0)
+        alphas = prepare_model(whole, model, control).alphas(grid, control)
+    losses, paths = map_solves(
+        lambda fold: validate_fold(splits, fold, model, alphas, control),
+        namespace(inputs.y).arange(len(folds), dtype="int32"),
     )
     return CrossValidation(alphas, losses.T, paths)
 
@@ -138,10 +147,11 @@ def cross_validate(
     fit_intercept: bool = True,
     standardize: bool = False,
     positive: bool = False,
-    solver: Solver = "auto",
+    solver: SolverName = "auto",
     tol: ArrayLike = 1e-4,
     max_iter: ArrayLike = 1000,
     stopping: Stopping = "gap",
+    max_support: int | None = None,
 ) -> CrossValidation:
     """Held-out losses along a path. Other arguments are those of the two path functions.
 
@@ -166,15 +176,15 @@ def cross_validate(
             "Cross-validation needs the rows. With Moments, use information_criterion."
         )
     inputs = Inputs.of(X, y, sample_weight)
-    dtype, size = inputs.dtype, inputs.n_features
+    size = inputs.n_features
     options = {"nu": nu, "weight_eps": weight_eps, "pilot": pilot, "pilot_alpha": pilot_alpha}
     given = {name: value for name, value in options.items() if value is not None}
     adaptation = None
     if as_flag("adaptive", adaptive) or given:
-        adaptation = adaptation_from(dtype, size, **given)
+        adaptation = adaptation_from(size, **given)
     model = model_from(
-        dtype, size, l1_ratio, penalty_weights, fit_intercept, standardize, positive, adaptation
+        size, l1_ratio, penalty_weights, fit_intercept, standardize, positive, adaptation
     )
-    control = control_from(dtype, solver, tol, max_iter, stopping)
-    grid = grid_from(dtype, alphas, eps)
-    return _cross_validate(inputs, Folds.of(folds, inputs.X.shape[0]), model, grid, control)
+    control = control_from(inputs.dtype, solver, tol, max_iter, stopping, max_support)
+    grid = grid_from(alphas, eps)
+    return call(_cross_validate, inputs, Folds.of(folds, inputs.X.shape[0]), model, grid, control)

@@ -1,21 +1,19 @@
 """Folds as row weights, and the statistics that tall data shares between them."""
 
-import dataclasses
 import functools
 import numbers
-import operator
 from collections.abc import Iterable
 from typing import Any, Self
 
-import jax
 import numpy as np
 
-from jaxlasso.problem.arrays import Array, namespace, on_host, pytree, stack_map, static, take
-from jaxlasso.problem.data import moments_of, suits_gram
-from jaxlasso.problem.memory import require_room
-from jaxlasso.problem.moments import Moments
-from jaxlasso.solves.inputs import Inputs, compiled
-from jaxlasso.solves.streaming import moments_in_batches
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.backend.arrays import is_traced
+from jaxlasso.backend.flow import stack_map
+from jaxlasso.backend.memory import require_room
+from jaxlasso.backend.types import Array, pytree, replace, row_of, static
+from jaxlasso.designs.moments import Moments
+from jaxlasso.designs.streaming import moments_of_part
 
 # With more folds than this, pooling their statistics costs more than reading the rows again.
 _MAX_POOLED_FOLDS = 32
@@ -48,7 +46,11 @@ class Folds:
                 f"has type {folds.dtype} and shape {folds.shape}. For a vector of fold labels, "
                 "pass `labels == np.unique(labels)[:, None]`."
             )
-        return cls._counted(~folds, folds) if on_host(folds) else cls(~folds, folds)
+        return (
+            cls(~folds, folds)
+            if is_traced(folds)
+            else cls._counted(~np.asarray(folds), np.asarray(folds))
+        )
 
     @classmethod
     def from_pairs(cls, pairs: Iterable[tuple[Any, Any]], n_folds: int, n_rows: int) -> Self:
@@ -88,54 +90,38 @@ class Splits:
 
     @property
     def whole(self) -> Inputs:
-        return dataclasses.replace(self.inputs, moments=self._pooled(0, len(self.folds)))
+        return replace(self.inputs, moments=self._pooled(0, len(self.folds)))
 
     def training(self, fold: Array) -> Inputs:
         return self._weighted(self.folds.train[fold], self._pooled(fold + 1, len(self.folds) - 1))
 
     def held_out(self, fold: Array) -> Inputs:
-        part = None if self.parts is None else jax.tree.map(lambda x: x[fold], self.parts)
-        inputs = self._weighted(self.folds.test[fold], part)
-        if part is not None or not isinstance(inputs.X, np.ndarray):
-            return inputs
-        rows = np.flatnonzero(self.folds.test[fold])
-        return Inputs(inputs.X[rows], inputs.y[rows], inputs.sample_weight[rows])  # type: ignore[index]
+        part = None if self.parts is None else row_of(self.parts, fold)
+        return self._weighted(self.folds.test[fold], part)
 
     def _weighted(self, counts: Array, moments: Moments | None) -> Inputs:
-        weights = counts.astype(self.inputs.dtype)
+        weights = counts.astype(self.inputs.y.dtype)
         if self.inputs.sample_weight is not None:
             weights = weights * self.inputs.sample_weight
-        return Inputs(self.inputs.X, self.inputs.y, weights, moments)
+        return replace(self.inputs, sample_weight=weights, moments=moments)
 
-    def _pooled(self, first: Array, count: int) -> Moments | None:
+    def _pooled(self, first: Array | int, count: int) -> Moments | None:
         """The statistics of `count` test sets, from the `first` on and round again."""
         # Merging the other parts, unlike subtracting one, lets no trace of it through.
         if self.parts is None:
             return None
         indices = ((first + i) % len(self.folds) for i in range(count))
-        parts = (jax.tree.map(operator.itemgetter(index), self.parts) for index in indices)
+        parts = (row_of(self.parts, index) for index in indices)
         return functools.reduce(Moments.merge, parts)
 
 
-@compiled
 def part_moments(inputs: Inputs, folds: Folds) -> Moments | None:
     """The statistics of each test set, if they can stand in for the rows."""
-    X, y, size = inputs.X, inputs.y, folds.largest_part
-    if size is None or not suits_gram(X, shared=True):
+    X, size = inputs.X, folds.largest_part
+    if size is None or not inputs.suits_gram(np.inf):
         return None
     if len(folds) > min(_MAX_POOLED_FOLDS, X.shape[0] // X.shape[1]):
         return None
-    xp = namespace(X)
-
-    def of_part(fold: Array) -> Moments:
-        if on_host(X):
-            rows = np.flatnonzero(folds.test[fold])
-            return moments_in_batches(X, y, inputs.sample_weight, X.dtype, rows)
-        weights = Splits(inputs, folds, None).held_out(fold).sample_weight
-        # Picking rows out of a sharded matrix would move them between devices.
-        if jax.device_count() > 1:
-            return moments_of(X, y, weights)
-        rows = xp.flatnonzero(folds.test[fold], size=size, fill_value=len(X))
-        return moments_of(X[rows], take(y, rows), take(weights, rows))
-
-    return stack_map(of_part, xp.arange(len(folds)))
+    return stack_map(
+        lambda rows: moments_of_part(X, inputs.y, inputs.sample_weight, rows, size), folds.test
+    )

@@ -1,1 +1,1 @@
-"""Steps, loops, working sets and stopping rules."""
+"""One loop driver, the solvers that it runs, and the plan that routes a solve."""

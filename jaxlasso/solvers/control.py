@@ -1,15 +1,19 @@
 """What every solver is told, and what it hands back."""
 
 import enum
-from collections.abc import Callable
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from jaxlasso.problem.arrays import Array, choose, namespace, put, pytree, static
-from jaxlasso.problem.objective import Problem
+from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.flow import Log, jit_on_device, known
+from jaxlasso.backend.indexing import put, take
+from jaxlasso.backend.reductions import count
+from jaxlasso.backend.types import PerAlpha, PerAlphaAndFeature, Scalar, pytree, static
+from jaxlasso.objective.problem import Problem
+from jaxlasso.solvers.plan import Plan
 
-Solver = Literal["auto", "cd", "fista"]
+SolverName = Literal["auto", "cd", "fista"]
 Stopping = Literal["gap", "coef_change"]
 
 
@@ -21,90 +25,94 @@ class Status(enum.IntEnum):
         MAX_ITER: `max_iter` ran out first.
         STALLED: The floating-point type allows no further progress, and `tol` is not met.
         INVALID: The data or an option held a bad value, and the coefficients are NaN.
+        MAX_SUPPORT: The answer needs more than `max_support` features, or the path ended at a
+            larger alpha that did.
     """
 
     CONVERGED = 0
     MAX_ITER = 1
     STALLED = 2
     INVALID = 3
+    MAX_SUPPORT = 4
 
 
-def _stay_silent(n_finished: int) -> None:
-    pass
+def status_of(converged: Any, stalled: Any) -> Any:
+    failure = Status.MAX_ITER.value + stalled.astype("int32")
+    return failure * ~converged
 
 
 @pytree
 class Control:
-    tol: Array
-    max_iter: Array
-    solver: Solver = static(default="auto")
+    tol: Scalar
+    max_iter: Scalar
+    solver: SolverName = static(default="auto")
     stopping: Stopping = static(default="gap")
-    report: Callable[[int], None] = static(default=_stay_silent)
-    """Told each time some alphas are finished. Only NumPy data can call it as the solve runs."""
+    max_support: int | None = static(default=None)
+    dtype: Any = static(default=np.dtype(float))
+    """The type of the results, which is also the one that `"cd"` and `"fista"` work in."""
+    plan: Plan | None = static(default=None)
+    """One that a test has forced."""
 
 
 @pytree
 class Fit:
-    """Results on the solvers' scale, with one row per alpha."""
+    """Results on the solvers' scale."""
 
-    coef: Array
-    gap: Array
-    n_iter: Array
-    status: Array
-
-    @classmethod
-    def blank(cls, problem: Problem) -> Self:
-        """A row for each of `problem.alpha`, all marked invalid until they are written."""
-        xp, dtype, n_alphas = namespace(problem.l1), problem.l1.dtype, len(problem.alpha)
-        return cls(
-            coef=xp.zeros((n_alphas, len(problem.l1)), dtype),
-            gap=xp.zeros(n_alphas, dtype),
-            n_iter=xp.zeros(n_alphas, "int32"),
-            status=xp.full(n_alphas, Status.INVALID.value, "int32"),
-        )
-
-    def written(
-        self,
-        rows: Array,
-        coef: Array,
-        gap: Array,
-        n_iter: Array,
-        status: Array,
-        features: Array = None,
-    ) -> Self:
-        """With `rows` filled in. `coef` may be for some `features` alone."""
-        return type(self)(
-            put(self.coef, rows if features is None else (rows[:, None], features), coef),
-            put(self.gap, rows, gap),
-            put(self.n_iter, rows, n_iter),
-            put(self.status, rows, status),
-        )
-
-
-def status_of(converged: Array, stalled: Array) -> Array:
-    failure = choose(stalled, np.int32(Status.STALLED), np.int32(Status.MAX_ITER))
-    return choose(converged, np.int32(Status.CONVERGED), failure)
-
-
-def is_valid(problem: Problem, control: Control) -> Array:
-    """Whether each alpha can be solved."""
-    valid = problem.valid & (control.tol >= 0) & (control.max_iter >= 1)
-    return valid & (problem.alpha >= 0) & (problem.alpha < float("inf"))
+    coef: PerAlphaAndFeature
+    gap: PerAlpha
+    n_iter: PerAlpha
+    status: PerAlpha
 
 
 @pytree
-class Schedule:
-    """The alphas of a problem from largest to smallest, the order in which warm starts work."""
+class Job:
+    """A problem with its alphas from largest to smallest, the order in which warm starts work."""
 
-    alphas: Array
-    rows: Array
-    """Where each stood in the caller's order."""
-    length: Array
+    problem: Problem
+    control: Control
+    alphas: PerAlpha
+    places: PerAlpha
+    """Where each of the caller's alphas went."""
+    length: Scalar
     """How many to solve. Invalid alphas sort last, and an invalid problem has none."""
 
+    @staticmethod
+    @jit_on_device
+    def of(problem: Problem, control: Control) -> "Job":
+        xp, alphas = namespace(problem.alpha), problem.alpha
+        valid = problem.valid & (control.tol >= 0) & (control.max_iter >= 1)
+        valid = valid & (alphas >= 0) & (alphas < np.inf)
+        alphas, places = xp.where(valid, alphas, -1), xp.arange(len(alphas), dtype="int32")
+        if len(alphas) > 1:
+            order = xp.argsort(-alphas, stable=True).astype("int32")
+            alphas, places = take(alphas, order), put(places, order, places)
+        return Job(problem, control, xp.maximum(alphas, 0), places, count(valid))
+
+
+@pytree
+class Results:
+    """The answers so far, in the order of a job's alphas."""
+
+    log: Log[Fit]
+    done: Scalar
+
     @classmethod
-    def of(cls, problem: Problem, control: Control) -> Self:
-        xp = namespace(problem.l1)
-        valid = is_valid(problem, control)
-        rows = xp.argsort(xp.where(valid, -problem.alpha, 1)).astype("int32")
-        return cls(xp.where(valid, problem.alpha, 0)[rows], rows, valid.sum(dtype="int32"))
+    def none(cls, job: Job, longest_run: int) -> Self:
+        xp, dtype = namespace(job.alphas), job.alphas.dtype
+        coef, integers = xp.zeros((0, job.problem.design.n_features), dtype), xp.zeros(0, "int32")
+        no_rows = Fit(coef, xp.zeros(0, dtype), integers, integers)
+        return cls(Log.empty(no_rows, len(job.alphas) + longest_run - 1), 0 * job.length)
+
+    def extended(self, rows: Any, n_rows: Any) -> Self:
+        """With the first `n_rows` of some more. `rows(part)` gives a slice of those, as a `Fit`."""
+        return type(self)(self.log.extended(self.done, rows, n_rows), self.done + n_rows)
+
+    def in_callers_order(self, job: Job) -> Fit:
+        """Alphas that no solver reached are marked invalid."""
+        xp, fit = namespace(job.alphas), self.log.first(len(job.alphas))
+        if len(job.alphas) > 1 and not known((job.places[1:] > job.places[:-1]).all()):
+            fit = Fit(*(take(field, job.places, 0) for field in vars(fit).values()))
+        if known(self.done == len(job.alphas)):
+            return fit
+        status = xp.where(job.places < self.done, fit.status, np.int32(Status.INVALID))
+        return Fit(fit.coef, fit.gap, fit.n_iter, status)

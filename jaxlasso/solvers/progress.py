@@ -1,125 +1,175 @@
-"""How far the tuned route has come along its alphas, and when it gives up on one."""
+"""The state of the `"auto"` loop: which answers it keeps, what it tries next, when it gives up."""
 
-import dataclasses
-from typing import Self
+from typing import Any
 
 import numpy as np
 
-from jaxlasso.problem.arrays import Array, choose, epsilon, namespace, on_host, pytree
-from jaxlasso.problem.objective import Problem
-from jaxlasso.solvers.control import Control, Fit, Schedule, status_of
+from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.flow import choose, computed_once, cond, jit_on_device, known
+from jaxlasso.backend.indexing import at, room_for, take
+from jaxlasso.backend.reductions import count
+from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree, replace
+from jaxlasso.objective.optimality import RESOLUTION, Verdict, duality_gap, rounding
+from jaxlasso.objective.problem import Problem
+from jaxlasso.solvers.candidates import Candidates
+from jaxlasso.solvers.control import Fit, Job, Results, status_of
+from jaxlasso.solvers.plan import ALPHAS_PER_PASS
 
-# Rounds in a row that improve nothing, after which the type's precision is taken to be spent.
-_MAX_IDLE_ROUNDS = 3
-
-STALLED_ROUNDING = 32
-"""A residual this many times the rounding estimate counts as rounding, once it stops falling."""
-
-
-@pytree
-class Verdict:
-    """What a round found, with one row for each alpha that it tried."""
-
-    features: Array
-    """The columns that `coef` is for. All others are 0. None stands for every column."""
-    coef: Array
-    objective: Array
-    gap: Array
-    violation: Array
-    """The largest violation of the optimality conditions."""
-    error: Array
-    """An estimate of the largest error in a coefficient."""
-    certified: Array
-
-    def discarded(self, last_good: Array) -> Self:
-        """A verdict of no progress, with the last good coefficients in place of these."""
-        xp = namespace(last_good)
-        unknown = xp.full_like(self.gap, float("inf"))
-        coef = xp.broadcast_to(last_good, self.coef.shape)
-        return type(self)(
-            self.features, coef, unknown, unknown, unknown, unknown, self.certified & False
-        )
+# How far along their last change the correlations are projected, to rank features for the next run.
+_FORESIGHT = 0.7
+# Idle rounds after which the working set is begun again, and after which the alpha is `STALLED`.
+_IDLE_BEFORE_RENEWAL = 2
+_IDLE_BEFORE_STALL = 5
+# A round is idle unless it brings the objective or the defect below these shares of their best.
+_LOWER_OBJECTIVE = 1 - 1e-14
+_LOWER_DEFECT = 0.75
+# Nor is it idle if it solved for an alpha below this share of the last round's.
+_LOWER_LEVEL = 0.99
+# How much longer a run of alphas is after one that was wholly certified.
+_STRIDE_GROWTH = 4
 
 
 @pytree
-class Attempt:
+class Point:
+    """Coefficients over all features, with the loss and minus its gradient there."""
+
+    coef: PerFeature
+    correlation: PerFeature
+    value: Scalar
+
+
+@pytree
+class Effort:
     """The record of the rounds spent on the first unfinished alpha."""
 
-    rounds: Array
-    idle_rounds: Array
-    best_objective: Array
-    best_defect: Array
-    at_rounding: Array
-    """Whether the last round's violation was no more than rounding error."""
+    rounds: Scalar
+    idle: Scalar
+    """Consecutive rounds that lowered neither `objective` nor `defect`."""
+    objective: Scalar
+    defect: Scalar
+    level: Scalar
+    """The alpha that the last round solved for, if that was above the one wanted."""
 
-    @property
-    def stuck(self) -> Array:
-        """Whether rounds have stopped helping, well short of the type's precision."""
-        return (self.idle_rounds >= _MAX_IDLE_ROUNDS - 1) & ~self.at_rounding
+    def after(self, objective: Array, defect: Array, level: Array) -> "Effort":
+        xp = namespace(objective)
+        improved = objective < _LOWER_OBJECTIVE * self.objective
+        improved |= defect < _LOWER_DEFECT * self.defect
+        # On the way down to an alpha, the objective there may rise.
+        descends = (level > 0) & ((level < _LOWER_LEVEL * self.level) | (self.level == 0))
+        best = xp.fmin(objective, self.objective), xp.fmin(defect, self.defect)
+        return Effort(self.rounds + 1, (self.idle + ~descends) * ~improved, *best, level)
 
-    @classmethod
-    def first(cls, like: Array, rounds: Array = 0) -> Self:
-        zero, inf = np.int32(0), like.dtype.type("inf")
-        return cls(zero + rounds, zero, inf, inf, np.False_)
 
-    def after(self, verdict: Verdict, rounding: Array) -> Self:
-        xp = namespace(verdict.coef)
-        objective = verdict.objective[0]
-        defect = xp.maximum(verdict.error[0], verdict.violation[0])
-        descended = objective < self.best_objective * (1 - 8 * epsilon(objective.dtype))
-        improved = descended | (defect < self.best_defect / 2)
-        return type(self)(
-            rounds=self.rounds + 1,
-            idle_rounds=choose(improved, 0, self.idle_rounds + 1),
-            best_objective=xp.fmin(objective, self.best_objective),
-            best_defect=xp.fmin(defect, self.best_defect),
-            at_rounding=verdict.violation[0] <= STALLED_ROUNDING * rounding,
-        )
+_NO_EFFORT = Effort(*np.zeros(2, "int32"), *np.array([np.inf, np.inf, 0]))
 
 
 @pytree
-class Progress:
-    fit: Fit
-    done: Array
-    """How many alphas of the schedule are finished."""
-    attempt: Attempt
-    coef: Array
+class Search:
+    results: Results
+    working_set: Any
+    point: Point
     """Where the next round starts."""
-    correlation: Array
+    candidates: Candidates | None
+    """None if the working set holds every feature."""
+    effort: Effort
+    stride: Scalar
+    """How many alphas the next round tries."""
+    careful: Scalar
+    """Whether to use the most exact products, and not the fastest."""
+    stale: Scalar
+    """Whether the working set must be begun again."""
 
-    def after(
-        self,
-        verdict: Verdict,
-        count: Array,
-        problem: Problem,
-        schedule: Schedule,
-        control: Control,
-    ) -> "Progress":
-        """Keep the certified alphas among the first `count` rows, up to the first that is not."""
-        xp = namespace(verdict.coef)
-        offsets = xp.arange(len(verdict.gap), dtype="int32")
-        n_certified = (verdict.certified & (offsets < count)).cumprod().sum(dtype="int32")
-        attempt = self.attempt.after(verdict, problem.rounding(verdict.coef[0]))
-        stalled = attempt.idle_rounds >= _MAX_IDLE_ROUNDS
-        n_finished = xp.maximum(n_certified, stalled | (attempt.rounds >= control.max_iter))
-        if on_host(n_finished):
-            if not n_finished:
-                return dataclasses.replace(self, attempt=attempt)
-            control.report(int(n_finished))
-            kept, rows = slice(n_finished), schedule.rows[self.done : self.done + n_finished]
-        else:
-            kept, rows = slice(None), schedule.rows[self.done + offsets]
-            rows = xp.where(offsets < n_finished, rows, len(schedule.rows))
 
-        converged = (n_certified > 0) | (
-            stalled & attempt.at_rounding & (verdict.gap[0] <= control.tol)
-        )
-        n_iter = xp.where(offsets[kept] == 0, attempt.rounds, 1)
-        results = verdict.coef[kept], verdict.gap[kept], n_iter, status_of(converged, stalled)
-        return Progress(
-            fit=self.fit.written(rows, *results, features=verdict.features),
-            done=self.done + n_finished,
-            attempt=choose(n_finished > 0, Attempt.first(verdict.gap), attempt),
-            coef=self.coef,
-            correlation=self.correlation,
-        )
+@jit_on_device
+def first_state(job: Job, init: Array | None, results: Results) -> Search:
+    """The state at `init`, or at 0 if that is the better start."""
+    xp, problem, loss = namespace(job.alphas), job.problem, job.problem.loss
+    point = Point(xp.zeros(problem.design.n_features), loss.null_correlation, loss.null_value)
+    if init is not None:
+        _, at_init = loss.evaluate(problem.design.screen()[0], init)
+        lower = at_init.value + problem.penalty.times(job.alphas[0]).value(init) < loss.null_value
+        # A start with more features than an answer can have would only enlarge the working set.
+        most = problem.design.n_rows if problem.penalty.ridges is None else len(init)
+        most = most if job.control.max_support is None else min(most, job.control.max_support)
+        warm = Point(init, at_init.correlation, at_init.value)
+        point = choose(lower & (count(init) <= most), warm, point)
+    return Search(
+        results, None, point, None, _NO_EFFORT, xp.int32(1), xp.bool(False), xp.bool(True)
+    )
+
+
+def next_alphas(job: Job, state: Search, lowest: Array, longest: int) -> tuple[Array, Any]:
+    """The alphas to try and how many they are. The last is repeated to fill a fixed length."""
+    xp, done = namespace(job.alphas), state.results.done
+    if longest == 1:
+        return at(job.alphas, done)[None], xp.ones((), "int32")
+    n_alphas = xp.minimum(count(job.alphas >= lowest), job.length) - done
+    # An alpha goes alone in its last round, so that the point reached is its own.
+    is_last = state.effort.rounds + 1 >= job.control.max_iter
+    n_alphas = xp.minimum(n_alphas, choose(is_last, 1, xp.minimum(state.stride, longest)))
+    offsets = xp.arange(room_for(n_alphas, longest), dtype="int32")
+    return take(job.alphas, done + xp.minimum(offsets, n_alphas - 1)), n_alphas
+
+
+@pytree
+class Outcome:
+    """What a round found."""
+
+    coef: Array
+    """Over all features, with a row for each alpha."""
+    verdict: Verdict
+    n_alphas: Scalar
+    level: Scalar
+    """The alpha that it solved for in place of the first, or 0 if it solved for that."""
+    reached: Point
+    """The answer at the last alpha."""
+    first_correlation: PerFeature
+    """That at the first alpha, to show where the correlations are heading."""
+
+
+@jit_on_device
+def advanced(job: Job, state: Search, outcome: Outcome) -> Search:
+    """Keep the answers up to the first that is not certified, and decide what to try next."""
+    xp = namespace(job.alphas)
+    problem = job.problem
+    n_alphas = outcome.n_alphas
+    verdict = outcome.verdict
+    offsets = xp.arange(len(outcome.coef), dtype="int32")
+    n_certified = xp.where(verdict.certified, n_alphas, xp.minimum(offsets, n_alphas)).min()
+    # Should rounding wreck a round, the next starts from the last good point.
+    sound = at(verdict.objective, n_alphas - 1) <= problem.loss.null_value * (1 + RESOLUTION)
+    n_certified, sound, verdict = computed_once(n_certified, sound, verdict)
+    point = choose(sound, outcome.reached, state.point)
+
+    effort = state.effort.after(verdict.objective[0], verdict.defect[0], outcome.level)
+    stalled = effort.idle >= _IDLE_BEFORE_STALL
+    gives_up = (n_certified == 0) & (stalled | (effort.rounds >= job.control.max_iter))
+    alpha, n_finished = at(job.alphas, state.results.done), n_certified + gives_up
+    gap = cond(gives_up, lambda: _gap_at(problem, alpha, point) + 0 * offsets, lambda: verdict.gap)
+
+    def rows(part: slice) -> Fit:
+        coef = choose(gives_up, point.coef[None], outcome.coef[part])
+        n_iter = xp.where(offsets[part] == 0, effort.rounds, 1)
+        return Fit(coef, gap[part], n_iter, status_of(~gives_up, stalled) + 0 * n_iter)
+
+    results, candidates = state.results.extended(rows, n_finished), state.candidates
+    if known(results.done == job.length):
+        return replace(state, results=results, point=point)
+
+    all_certified, forecast = n_certified == n_alphas, point.correlation
+    stride = choose(all_certified, _STRIDE_GROWTH * n_alphas, xp.maximum(n_certified, 1))
+    if candidates is not None:
+        if len(offsets) > 1:
+            ahead = forecast + _FORESIGHT * (forecast - outcome.first_correlation)
+            forecast = choose(sound & all_certified, ahead, forecast)
+        furthest = xp.minimum(results.done + xp.minimum(stride, ALPHAS_PER_PASS), job.length) - 1
+        candidates = candidates.updated(problem, at(job.alphas, furthest), point.coef, forecast)
+    effort = choose(n_finished > 0, _NO_EFFORT, effort)
+    careful = (effort.idle > 0) | (state.careful & (n_finished == 0))
+    stale = ~sound | gives_up | (effort.idle == _IDLE_BEFORE_RENEWAL)
+    return Search(results, None, point, candidates, effort, stride, careful, stale)
+
+
+def _gap_at(problem: Problem, alpha: Array, point: Point) -> Array:
+    penalty, slack = problem.penalty.times(alpha), rounding(problem.loss, point.coef)
+    return duality_gap(problem.loss, penalty, point.coef, point.value, point.correlation, slack)

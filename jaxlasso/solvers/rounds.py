@@ -1,168 +1,201 @@
-"""One round of the tuned route: update the working set, solve on it, and check against `X`."""
+"""`solver="auto"`: one loop of rounds over a working set, for a single alpha and for a path.
+
+A round selects features, solves on them at the next few alphas, evaluates the true gradient at each
+answer, and keeps those that are certified. An answer that falls short is where the next round
+starts, so missing features, rounding error and an inexact Hessian are all corrected alike.
+"""
 
 import dataclasses
-from typing import Self
+from typing import Any, ClassVar
 
-from jaxlasso.problem.arrays import (
-    Array,
-    choose,
-    cond,
-    epsilon,
-    namespace,
-    on_host,
-    pytree,
-    spread_out,
-    take,
-)
-from jaxlasso.problem.objective import Problem
-from jaxlasso.solvers.checking import check
-from jaxlasso.solvers.control import Control, Schedule
-from jaxlasso.solvers.kernel import longest_run, solve_exactly
-from jaxlasso.solvers.pivoting import Subproblem
-from jaxlasso.solvers.progress import Progress
-from jaxlasso.solvers.scouting import Trend, next_max_inflation, scouted
-from jaxlasso.solvers.working_set import WorkingSet
+import numpy as np
 
-# Alphas checked by one pass over X. Up to about this many cost little more than one.
-_ALPHAS_PER_PASS = 8
-# The tableau's ridge term serves down to this share of its alpha. Below, iterating on it is slow.
-_RIDGE_REACH = 0.5
-# Solves on a working set aim this far inside `tol`.
-_INNER_PRECISION = 1e-3
-# A Newton correction above this share of the coefficients means that the tableau has drifted.
-_DRIFT = 1e-2
-# Units in the last place of the correlations below which polishing ignores a violation.
-_POLISH_ULPS = 16
+from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.flow import cond, jit_on_device, known
+from jaxlasso.backend.indexing import at, put, spread_out, take
+from jaxlasso.backend.reductions import count
+from jaxlasso.backend.types import Array, assert_shapes, replace
+from jaxlasso.objective.losses import Evaluation
+from jaxlasso.objective.optimality import certify, outside_of
+from jaxlasso.objective.problem import Problem
+from jaxlasso.solvers.candidates import Candidates
+from jaxlasso.solvers.control import Fit, Job, Results, Status
+from jaxlasso.solvers.driver import run
+from jaxlasso.solvers.pivot_set import PivotSet
+from jaxlasso.solvers.plan import Plan, Stage, gram_pays_by_now
+from jaxlasso.solvers.product_set import ProductSet
+from jaxlasso.solvers.progress import Outcome, Point, Search, advanced, first_state, next_alphas
+from jaxlasso.solvers.working_set import Proposal, Task
+
+# A small alpha on a set that lacks much of the support overfits, with pivots that are later undone.
+# So a round goes no lower than this share of the alpha at which a feature outside would enter.
+# Blocks suffer more from that than single pivots do.
+_CONTINUATION = {"pivots": 0.55, "blocks": 0.7}
+# That starts to matter once the support is this share of the rows.
+_CROWDING = 0.1
 
 
-@pytree
-class Search:
-    """What the rounds carry, besides the working set."""
-
-    progress: Progress
-    trend: Trend | None
-    """None for a single alpha."""
-    stride: Array
-    """How many alphas the next round tries."""
-    max_inflation: Array
-    drifted: Array
-
-    @classmethod
-    def starting(cls, problem: Problem, schedule: Schedule, progress: Progress) -> Self:
-        xp = namespace(problem.l1)
-        trend = Trend.unknown(problem, schedule.alphas[0]) if len(schedule.alphas) > 1 else None
-        one = xp.ones((), problem.l1.dtype)
-        return cls(progress, trend, xp.ones((), "int32"), one, xp.zeros((), bool))
+def solve_in_rounds(job: Job, init: Array | None, plan: Plan) -> Fit:
+    """Solve at every alpha, starting from scaled coefficients `init`."""
+    results = Results.none(job, max(stage.longest_run(len(job.alphas)) for stage in plan))
+    results, last_coef = _through_stages(job, first_state(job, init, results), plan)
+    fit = results.in_callers_order(job)
+    if job.control.max_support is None:
+        return fit
+    # Alphas that the last stage had no room for get the last point that it reached.
+    xp, valid = namespace(last_coef), job.places < job.length
+    unreached = valid & (job.places >= results.done)
+    coef = xp.where(unreached[:, None], last_coef, fit.coef)
+    too_many = (fit.status == Status.CONVERGED.value) & (
+        (coef != 0).sum(-1) > job.control.max_support
+    )
+    status = xp.where(unreached | too_many, np.int32(Status.MAX_SUPPORT), fit.status)
+    return Fit(coef, xp.where(unreached, np.inf, fit.gap), fit.n_iter * ~unreached, status)
 
 
-def run_round(
-    problem: Problem, schedule: Schedule, control: Control, search: Search, held: WorkingSet
-) -> tuple[Search, WorkingSet]:
-    progress, xp = search.progress, namespace(problem.l1)
-    held, alphas, count = _plan(problem, schedule, search, held)
-    batch, last, quota, inflation = problem.at(alphas), count - 1, None, 1
-    if not held.is_complete(problem):
-        held, quota, inflation = scouted(
-            problem.at(alphas[-1]), held, progress, search.trend, search.max_inflation
+def _through_stages(job: Job, state: Search, plan: Plan) -> tuple[Results, Array]:
+    """Run the first stage of `plan` and then, if alphas remain, the others."""
+    job, rest = replace(job, problem=plan[0].form_of(job.problem)), plan[1:]
+    state = run(Rounds(plan[0], rest[0] if rest else None), job, state)
+    ending = state.results, state.point.coef
+    if not rest:
+        return ending
+    unfinished = state.results.done < job.length
+    return cond(unfinished, lambda: _through_stages(job, state, rest), lambda: ending)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rounds:
+    """The solver for one stage of a plan."""
+
+    stage: Stage
+    next_stage: Stage | None
+    runs_on_numpy: ClassVar[bool] = True
+
+    def init(self, job: Job, start: Search) -> Search:
+        kind: Any = ProductSet if self.stage.method == "products" else PivotSet
+        previous = start.working_set if isinstance(start.working_set, kind) else None
+        state = replace(
+            start,
+            working_set=kind.start(job.problem, self.stage, previous),
+            effort=replace(start.effort, idle=np.int32(0)),
+            stale=start.stale | (previous is None or self.stage.complete),
+        )
+        if self.stage.complete:
+            return replace(state, candidates=None, stride=np.int32(len(job.alphas)))
+        alpha, point = at(job.alphas, start.results.done), start.point
+        return replace(
+            state, candidates=Candidates.of(job.problem, alpha, point.coef, point.correlation)
         )
 
-    inner = batch.on_slots(held.features)
-    polishing = progress.attempt.at_rounding & (count == 1)
-    task = _task(inner, held, progress, count, inflation, polishing, control)
-    tableau, answers = solve_exactly(held.tableau, task)
-    held = dataclasses.replace(held, tableau=tableau)
-    verdict, correlations = check(batch, inner, held, task.coef, polishing, answers, control)
-    # Should rounding wreck a tableau, the next round starts from the last good point.
-    sound = verdict.objective[last] <= problem.response.mean_square
-    verdict = cond(sound, lambda: verdict, lambda: verdict.discarded(task.coef))
-    advanced = progress.after(verdict, count, problem, schedule, control)
-    if on_host(count) and advanced.done == schedule.length:
-        return dataclasses.replace(search, progress=advanced), held
-
-    coef = spread_out(verdict.coef[last], held.features, len(problem.l1))
-    correlation = choose(sound, correlations[last], progress.correlation)
-    advanced = dataclasses.replace(advanced, coef=coef, correlation=correlation)
-    n_finished, trend, max_inflation = (
-        advanced.done - progress.done,
-        search.trend,
-        search.max_inflation,
-    )
-    if quota is not None:
-        max_inflation = next_max_inflation(progress, advanced, quota, inflation)
-    if quota is not None and trend is not None:
-        excess = cond(
-            sound & (n_finished < count),
-            lambda: (
-                problem.pull(correlations[n_finished]) - problem.at(alphas[n_finished]).thresholds
-            ),
-            lambda: xp.full_like(coef, -float("inf")),
+    def step(self, job: Job, state: Search) -> Search:
+        problem, stage, candidates, point = job.problem, self.stage, state.candidates, state.point
+        first_alpha = at(job.alphas, state.results.done)
+        working_set, lowest = state.working_set.renewed(
+            problem, stage, first_alpha, state.stale, candidates
         )
-        trend = trend.after(alphas[last], correlation - progress.correlation, excess)
-    # The first alpha goes alone, and says nothing of how long a run can be.
-    longer = choose(progress.done == 0, xp.maximum(2 * count, _ALPHAS_PER_PASS), 2 * count)
-    stride = choose(n_finished == count, longer, xp.maximum(n_finished, 1))
-    drifted = ~sound | ~answers.settled[last] | (advanced.attempt.idle_rounds == 1)
-    drifted |= verdict.error[last] > _DRIFT * abs(verdict.coef[last]).max(initial=0)
-    return Search(advanced, trend, stride, max_inflation, drifted), held
+        alphas, n_alphas = next_alphas(job, state, lowest, stage.longest_run(len(job.alphas)))
+
+        # Select.
+        levels = alphas
+        if candidates is not None:
+            working_set = working_set.selected(problem, stage, candidates)
+            levels = _continued(job, stage, alphas, candidates, working_set.features)
+        features = working_set.features
+
+        # Solve.
+        on_slots = problem.penalty.subset(features)
+        penalty = on_slots.times(alphas)
+        task = Task(
+            penalty=penalty,
+            thresholds=(penalty if levels is alphas else on_slots.times(levels)).thresholds,
+            n_alphas=n_alphas,
+            coef=point.coef,
+            correlation=point.correlation,
+            is_first=state.effort.rounds == 0,
+            tol=job.control.tol,
+        )
+        working_set, proposal = working_set.solved(problem, stage, task)
+
+        # Evaluate.
+        inside, everywhere, error = _evaluate(problem, stage, features, proposal, state.careful)
+        outside = (
+            None if stage.complete else outside_of(problem, features, alphas, everywhere, error)
+        )
+
+        # Certify.
+        verdict = certify(
+            problem, penalty, proposal.coef, inside, proposal.sensitivity, outside, job.control.tol
+        )
+        assert_shapes(working_set, point, verdict)
+
+        coef, last = spread_out(proposal.coef, features, len(point.coef)), n_alphas - 1
+        correlation = put(at(everywhere, last), features, at(inside.correlation, last))
+        reached = Point(at(coef, last), correlation, at(inside.value, last))
+        level = levels[0] * (levels[0] > alphas[0])
+        outcome = Outcome(coef, verdict, n_alphas, level, reached, everywhere[0])
+        return replace(
+            advanced(job, replace(state, working_set=None), outcome), working_set=working_set
+        )
+
+    def done(self, job: Job, state: Search) -> Any:
+        """Whether the alphas are finished, or the next stage suits them better."""
+        n_support, candidates = count(state.point.coef), state.candidates
+        done = (state.results.done >= job.length) | (n_support > self.stage.room)
+        if self.next_stage is None or candidates is None:
+            return done
+        if self.stage.method == "products":
+            # A subset's storage can run out before its slots do.
+            return done | (state.effort.idle > 0)
+        if self.next_stage.gram and job.problem.data.can_summarise:
+            return done | gram_pays_by_now(len(state.point.coef), n_support, candidates.n_violators)
+        return done
+
+    def steps_per_call(self, job: Job) -> int:
+        return 1
 
 
-def _plan(
-    problem: Problem, schedule: Schedule, search: Search, held: WorkingSet
-) -> tuple[WorkingSet, Array, Array]:
-    """The alphas to try and how many they are, with the set begun again if its tableau is unfit."""
-    xp, done = namespace(problem.l1), search.progress.done
-    first, has_ridge = schedule.alphas[done], problem.l2.any()
-    unfit = search.drifted | (has_ridge & (first < _RIDGE_REACH * held.swept_alpha))
-    held = cond(unfit, lambda: WorkingSet.fresh(problem, held.capacity, first), lambda: held)
-
-    width, stride = longest_run(held.capacity), search.stride
-    if held.is_complete(problem):
-        # Nothing is outside the set to cut a run short, so the first is as long as can be.
-        stride = choose(done + search.progress.attempt.rounds == 0, width, stride)
-    else:
-        width = _ALPHAS_PER_PASS
-    width = min(width, len(schedule.alphas))
-    in_reach = ~has_ridge | (schedule.alphas >= _RIDGE_REACH * held.swept_alpha)
-    end = xp.minimum(in_reach.sum(dtype="int32"), schedule.length)
-    count = xp.minimum(xp.minimum(stride, width), end - done)
-    if on_host(count):
-        return held, schedule.alphas[done : done + count], count
-    return held, schedule.alphas[done + xp.minimum(xp.arange(width), count - 1)], count
+def _continued(
+    job: Job, stage: Stage, alphas: Array, candidates: Candidates, features: Array
+) -> Array:
+    """The alphas to solve for: those to try, or larger ones while features are left outside."""
+    # A set that is capped by `max_support` is always crowded, since overfitting could fill it.
+    share = _CROWDING if job.control.max_support is None else 0
+    crowded = candidates.n_support >= share * job.problem.design.n_rows
+    if stage.method == "products" or known(~crowded):
+        return alphas
+    level = _CONTINUATION[stage.method] * candidates.best_outside(features)
+    return namespace(alphas).maximum(alphas, crowded * level)
 
 
-def _task(
-    inner: Problem,
-    held: WorkingSet,
-    progress: Progress,
-    count: Array,
-    inflation: Array,
-    polishing: Array,
-    control: Control,
-) -> Subproblem:
-    xp = namespace(inner.l1)
-    start, correlation = (
-        take(progress.coef, held.features),
-        take(progress.correlation, held.features),
-    )
-    rounding = inner.rounding(start)
+def _evaluate(
+    problem: Problem, stage: Stage, features: Array, proposal: Proposal, careful: Array
+) -> tuple[Evaluation, Array, Any]:
+    """The loss on the working set, every feature's correlation, and how far those may be off."""
+    design = problem.design
+    screen, relative_error = design.screen()
 
-    def fine_rounding() -> Array:
-        # A round that only polishes works with numbers no larger than the correlations.
-        size = abs(correlation).max(initial=0)
-        return xp.minimum(rounding, _POLISH_ULPS * epsilon(start.dtype) * size)
+    def quickly() -> tuple[Evaluation, Array, Any]:
+        inside = proposal.evaluation
+        if stage.complete:
+            return inside, inside.correlation, 0 * inside.value
+        return (
+            inside,
+            screen.correlate(proposal.residual),
+            relative_error * (2 * inside.value) ** 0.5,
+        )
 
-    # A ridge term makes any columns independent.
-    rank = choose(inner.l2.any(), held.capacity, inner.rank)
-    return Subproblem(
-        alphas=inner.alpha,
-        count=count,
-        l1=inflation * inner.l1,
-        l2=inner.l2,
-        swept_alpha=held.swept_alpha,
-        coef=start,
-        correlation=correlation,
-        rounding=cond(polishing, fine_rounding, lambda: rounding),
-        precision=_INNER_PRECISION * control.tol,
-        positive=inner.positive,
-        rank=xp.minimum(rank, held.capacity).astype("int32"),
-    )
+    def carefully() -> tuple[Evaluation, Array, Any]:
+        exact = _evaluate_on_rows(problem, spread_out(proposal.coef, features, design.n_features))
+        inside = replace(exact, correlation=take(exact.correlation, features))
+        return inside, exact.correlation, 0 * exact.value
+
+    if problem.data.rows is None and (screen is design or stage.complete):
+        return quickly()
+    return cond(careful | (relative_error > 1), carefully, quickly)
+
+
+@jit_on_device
+def _evaluate_on_rows(problem: Problem, coef: Array) -> Evaluation:
+    design, loss = problem.data.rows or (problem.design, problem.loss)
+    return loss.evaluate(design, coef)[1]

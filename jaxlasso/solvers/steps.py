@@ -1,16 +1,24 @@
-"""One step of coordinate descent, and one of accelerated proximal gradient."""
+"""One sweep of coordinate descent, and one step of accelerated proximal gradient."""
 
-import dataclasses
+from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxlasso.problem.arrays import Array, choose, divide, namespace, pytree, while_loop
-from jaxlasso.problem.certificate import projected_gap
-from jaxlasso.problem.objective import Problem
+from jaxlasso.backend.arrays import divide, namespace
+from jaxlasso.backend.flow import choose, cond, while_loop
+from jaxlasso.backend.reductions import peak
+from jaxlasso.backend.types import Array, PerFeature, PerRow, Scalar, pytree, replace
+from jaxlasso.designs.base import Design
+from jaxlasso.designs.linear import conjugate_gradients, curvature_on, residual_above
+from jaxlasso.objective.losses import Loss
+from jaxlasso.objective.optimality import duality_gap, relative, rounding
+from jaxlasso.objective.penalties import Penalty
 
-# Each step tries a curvature this much below the last: longer steps, against more backtracking.
-_CURVATURE_DECAY = 0.95
+# Curvatures are powers of this, and each step tries the next one down: longer steps, against more
+# backtracking. Being discrete, they do not change when the data is perturbed.
+_CURVATURE_RATIO = 1.05
 # After a failed step the curvature is set this far above the one that was met.
 _CURVATURE_MARGIN = 1.25
 # Coordinates that a sweep can pass over at once. More make each visit dearer.
@@ -18,131 +26,146 @@ _LOOKAHEAD = 32
 
 
 @pytree
-class State:
-    """Where a solver stands. Built by `init_state`, and advanced by `cd_step` or `fista_step`."""
+class Objective:
+    """A problem at one alpha."""
 
-    scaled_coef: Array
-    inverse_norm: Array
-    residual: Array
-    correlation: Array
-    last_move: Array
-    last_correlation_move: Array
-    momentum: Array
-    curvature: Array
-
-    @property
-    def coef(self) -> Array:
-        """The coefficients, in the user's units."""
-        return self.scaled_coef * self.inverse_norm
+    design: Design
+    loss: Loss
+    penalty: Penalty
 
 
-def shrink(z: Array, threshold: Array, positive: bool = False) -> Array:
-    xp = namespace(z)
-    return z - xp.minimum(z if positive else xp.maximum(z, -threshold), threshold)
+@pytree
+class Iterate:
+    """Scaled coefficients, with the products that the next step would otherwise repeat."""
+
+    coef: PerFeature
+    residual: PerRow
+    correlation: PerFeature
+    last_move: PerFeature
+    last_correlation_move: PerFeature
+    momentum: Scalar
+    curvature: Scalar
+
+    @classmethod
+    def at_rest(cls, objective: Objective, coef: Array, residual: Array | None = None) -> Self:
+        xp, design = namespace(coef), objective.design
+        residual = objective.loss.residual(design.apply(coef)) if residual is None else residual
+        zeros, one = xp.zeros_like(coef), xp.ones((), coef.dtype)
+        return cls(coef, residual, design.correlate(residual), zeros, zeros, one, one)
 
 
-def state_at(problem: Problem, coef: Array) -> State:
-    """The state at scaled coefficients `coef`, with no momentum."""
-    return _at_rest(problem, coef, problem.response.target - problem.design.apply(coef))
+def gap_at(objective: Objective, state: Iterate) -> Array:
+    """The relative gap, with the residual first projected off every unpenalised column."""
+    design, loss, penalty, coef = objective.design, objective.loss, objective.penalty, state.coef
+    value, slack = loss.value(coef, state.residual, design), lax.stop_gradient(rounding(loss, coef))
+    free = penalty.movable(coef) & (penalty.thresholds == 0) & (penalty.curvature == 0)
+    tilt = free * state.correlation
+
+    def solve(operator: Any, rhs: Array) -> Array:
+        enough = jnp.minimum(slack / 2, 1e-3 * peak(rhs))
+        return conjugate_gradients(operator, free * rhs, residual_above(enough)).solution
+
+    def after_projection() -> Array:
+        move = lax.custom_linear_solve(curvature_on(design, free, 0), tilt, solve, symmetric=True)
+        gain, projected = move @ tilt / 2, ~free * (state.correlation - design.gram_product(move))
+        gap = duality_gap(loss, penalty, coef, value - gain, projected, slack)
+        return gap + relative(loss, abs(gain))
+
+    return cond(
+        peak(tilt) > slack,
+        after_projection,
+        lambda: duality_gap(loss, penalty, coef, value, state.correlation, slack),
+    )
 
 
-def _at_rest(problem: Problem, coef: Array, residual: Array) -> State:
-    xp, design = namespace(coef), problem.design
-    zeros, one = xp.zeros_like(coef), xp.ones((), coef.dtype)
-    correlation = design.correlate(residual)
-    return State(coef, design.scaling.inverse_norm, residual, correlation, zeros, zeros, one, one)
+def _minimised(objective: Objective, j: Array, old: Array, residual: Array) -> tuple[Array, ...]:
+    """Coordinate `j`'s best value, the residual there, and its correlation before."""
+    column, correlation = objective.design.coordinate(j, residual)
+    # Columns have unit norm, so none appears here.
+    new = objective.penalty.prox(correlation + old, 1, j)
+    return new, residual - (new - old) * column, correlation
 
 
-def mean_square(problem: Problem, state: State) -> Array:
-    return problem.design.mean_square(problem.response, state.scaled_coef, state.residual)
+def textbook_sweep(objective: Objective, state: Iterate) -> Iterate:
+    """Minimise over each coordinate in turn."""
 
+    def update(residual: Array, item: tuple[Array, Array]) -> tuple[Array, Array]:
+        new, residual, _ = _minimised(objective, *item, residual)
+        return residual, new
 
-def gap_at(problem: Problem, state: State) -> Array:
-    return projected_gap(problem, state.scaled_coef, state.correlation, mean_square(problem, state))
+    features = jnp.arange(len(state.coef), dtype="int32")
+    residual, coef = lax.scan(update, state.residual, (features, state.coef))
+    return Iterate.at_rest(objective, coef, residual)
 
 
 @pytree
 class _Sweep:
-    feature: Array
-    coef: Array
-    residual: Array
-    travel: Array
+    feature: Scalar
+    coef: PerFeature
+    residual: PerRow
+    travel: Scalar
     """The mean square of the residual's change since the sweep began."""
 
 
-def coordinate_sweep(problem: Problem, state: State) -> State:
-    """Minimise over each coordinate in turn. Columns have unit norm, so none appears here.
+def coordinate_sweep(objective: Objective, state: Iterate) -> Iterate:
+    """`textbook_sweep`, passing over the coordinates that provably stay at 0.
 
-    No correlation can change by more than the residual has, so a coordinate at 0 with more room
-    than that below its threshold would stay there, and is passed over.
+    No correlation can change by more than the residual has, so those are the ones with more room
+    than that below their thresholds.
     """
-    thresholds, ridges, last = problem.thresholds, problem.ridges, len(state.correlation) - 1
-    room = jnp.where(state.scaled_coef == 0, thresholds - problem.pull(state.correlation), 0)
-    room = jnp.pad(jnp.maximum(room, 0) ** 2, (0, _LOOKAHEAD))
+    room = jnp.where(state.coef == 0, -objective.penalty.excess(state.correlation), 0)
+    room, last = jnp.pad(jnp.maximum(room, 0) ** 2, (0, _LOOKAHEAD)), len(room) - 1
 
     def update(sweep: _Sweep) -> _Sweep:
         ahead = lax.dynamic_slice_in_dim(room, sweep.feature, _LOOKAHEAD) > sweep.travel
         skipped = jnp.where(ahead, _LOOKAHEAD, jnp.arange(_LOOKAHEAD, dtype="int32")).min()
         j = jnp.minimum(sweep.feature + skipped, last)
-        column, correlation = problem.design.coordinate(j, sweep.residual)
         # A sweep visits each coordinate once. Reading the old array lets XLA write in place.
-        old = state.scaled_coef[j]
-        new = shrink(correlation + old, thresholds[j], problem.positive) / (1 + ridges[j])
-        move = new - old
+        new, residual, correlation = _minimised(objective, j, state.coef[j], sweep.residual)
+        move = new - state.coef[j]
         travel = sweep.travel + move * (move + 2 * (state.correlation[j] - correlation))
-        return _Sweep(j + 1, sweep.coef.at[j].set(new), sweep.residual - move * column, travel)
+        return _Sweep(j + 1, jnp.asarray(sweep.coef).at[j].set(new), residual, travel)
 
-    start = _Sweep(jnp.int32(0), state.scaled_coef, state.residual, jnp.zeros((), room.dtype))
+    start = _Sweep(jnp.int32(0), state.coef, state.residual, jnp.zeros((), room.dtype))
     end = lax.while_loop(lambda sweep: sweep.feature <= last, update, start)
-    return _at_rest(problem, end.coef, end.residual)
+    return Iterate.at_rest(objective, end.coef, end.residual)
 
 
-@pytree
-class _Trial:
-    coef: Array
-    residual: Array
-    correlation: Array
-    curvature: Array
-    accepted: Array
+def step_of_curvature(
+    objective: Objective, state: Iterate, curvature: Array
+) -> tuple[Iterate, Array]:
+    """A FISTA step of length `1 / curvature`, and the curvature that it met.
 
-
-def proximal_gradient_step(problem: Problem, state: State) -> State:
-    """FISTA, with a backtracked step length and O'Donoghue and Candes's gradient restart."""
-    xp, design = namespace(state.scaled_coef), problem.design
-    thresholds, ridges = problem.thresholds, problem.ridges
+    It restarts on overshoot, as in O'Donoghue and Candès (2015).
+    """
     momentum = (1 + (1 + 4 * state.momentum**2) ** 0.5) / 2
     inertia = (state.momentum - 1) / momentum
     # Correlations are linear in the coefficients, so looking ahead needs no product.
-    ahead = state.scaled_coef + inertia * state.last_move
+    ahead = state.coef + inertia * state.last_move
     ahead_correlation = state.correlation + inertia * state.last_correlation_move
-    noise = problem.rounding(ahead)
+    coef = objective.penalty.prox(curvature * ahead + ahead_correlation, curvature)
+    residual = objective.loss.residual(objective.design.apply(coef))
+    correlation = objective.design.correlate(residual)
 
-    def attempt(trial: _Trial) -> _Trial:
-        curvature = trial.curvature
-        coef = shrink(curvature * ahead + ahead_correlation, thresholds, problem.positive)
-        coef /= curvature + ridges
-        residual = problem.response.target - design.apply(coef)
-        correlation = design.correlate(residual)
-        step = coef - ahead
-        length = step @ step
-        met = divide(step @ (ahead_correlation - correlation) - noise * length**0.5, length)
+    step, move = coef - ahead, coef - state.coef
+    length, noise = step @ step, rounding(objective.loss, ahead)
+    met = divide(step @ (ahead_correlation - correlation) - noise * length**0.5, length)
+    momentum = choose(step @ move < 0, namespace(coef).ones_like(momentum), momentum)
+    moves = move, correlation - state.correlation
+    return Iterate(coef, residual, correlation, *moves, momentum, curvature), met
+
+
+def proximal_gradient_step(objective: Objective, state: Iterate) -> Iterate:
+    """A FISTA step (Beck and Teboulle 2009), whose length is found by backtracking."""
+    xp, n_features = namespace(state.coef), len(state.coef)
+
+    def attempt(trial: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
+        new, met = step_of_curvature(objective, state, trial[0].curvature)
         # No curvature exceeds the number of unit columns. The test is false for NaN, too.
-        too_long = (met > curvature) & (curvature < len(coef))
-        curvature = choose(too_long, _CURVATURE_MARGIN * xp.minimum(met, len(coef)), curvature)
-        return _Trial(coef, residual, correlation, curvature, ~too_long)
+        too_long = (met > new.curvature) & (new.curvature < n_features)
+        wanted = _CURVATURE_MARGIN * xp.clip(met, 1, n_features)
+        wanted = _CURVATURE_RATIO ** xp.ceil(xp.log(wanted) / float(np.log(_CURVATURE_RATIO)))
+        return replace(new, curvature=choose(too_long, wanted, new.curvature)), too_long
 
-    curvature = xp.maximum(_CURVATURE_DECAY * state.curvature, 1)
-    untried = _Trial(ahead, state.residual, state.correlation, curvature, xp.zeros((), bool))
-    trial = while_loop(lambda trial: ~trial.accepted, attempt, untried)
-    move = trial.coef - state.scaled_coef
-    overshot = (ahead - trial.coef) @ move > 0
-    return dataclasses.replace(
-        state,
-        scaled_coef=trial.coef,
-        residual=trial.residual,
-        correlation=trial.correlation,
-        last_move=move,
-        last_correlation_move=trial.correlation - state.correlation,
-        momentum=xp.where(overshot, 1, momentum),
-        curvature=trial.curvature,
-    )
+    untried = replace(state, curvature=xp.fmax(state.curvature / _CURVATURE_RATIO, 1))
+    return while_loop(lambda trial: trial[1], attempt, (untried, np.True_))[0]

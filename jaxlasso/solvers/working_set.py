@@ -1,105 +1,71 @@
-"""The columns that the solver is looking at, and how they are exchanged for better ones."""
+"""What the `"auto"` loop asks of a working set and its inner solver."""
 
-import dataclasses
-from typing import Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
-import numpy as np
-from jax import lax
+from jaxlasso.backend.types import Array, PerSlot, pytree
+from jaxlasso.objective.losses import Evaluation
+from jaxlasso.objective.optimality import Sensitivity
+from jaxlasso.objective.penalties import Penalty
+from jaxlasso.objective.problem import Problem
+from jaxlasso.solvers.candidates import Candidates
+from jaxlasso.solvers.plan import Stage
 
-from jaxlasso.problem.arrays import Array, largest, namespace, on_host, padded, put, pytree, take
-from jaxlasso.problem.objective import Problem
-from jaxlasso.solvers.tableau import Tableau
+
+class Task(NamedTuple):
+    """What an inner solver is given in one round."""
+
+    penalty: Penalty
+    """On the slots, with a row for each alpha to try."""
+    thresholds: Array
+    """Those to solve for: higher than the penalty's while much of the support is still outside."""
+    n_alphas: Array
+    """How many rows to solve."""
+    coef: Array
+    """The point that the last round reached, over all features."""
+    correlation: Array
+    is_first: Array
+    """Whether this is the first round at its alpha."""
+    tol: Array
 
 
-def _batch_size(capacity: int) -> int:
-    """A trace admits features this many at a time. More is faster per feature, but pads more."""
-    return min(max(capacity // 16, 32), 256, -(-capacity // 2))
+class Proposal(NamedTuple):
+    """An inner solver's answers, which the loop has yet to test."""
+
+    coef: Array
+    """A row for each alpha, and a column for each slot."""
+    residual: Array
+    evaluation: Evaluation
+    """The loss at `coef`, and its gradient on the slots."""
+    sensitivity: Callable[[Array], Sensitivity]
+    """Of the true imbalance at `coef`."""
 
 
 @pytree
 class WorkingSet:
-    features: Array
-    """The column in each slot. A trace pads it to the capacity, with the number of columns."""
-    cache: Array
-    tableau: Tableau
-    swept_alpha: Array
-    """The alpha whose ridge term is on the tableau's diagonal."""
+    """Some features, and whatever an inner solver keeps about them from round to round."""
+
+    features: PerSlot
 
     @classmethod
-    def fresh(cls, problem: Problem, capacity: int, swept_alpha: Array) -> Self:
-        """A set with nothing swept: of every feature if there is room, and otherwise of none."""
-        xp, n_features = namespace(problem.l1), len(problem.l1)
-        cache, tableau = problem.design.new_cache(capacity), Tableau.empty(capacity, problem.l1)
-        if capacity < n_features:
-            vacant = xp.full(0 if xp is np else capacity, n_features, "int32")
-            return cls(vacant, cache, tableau, swept_alpha)
-        features = xp.where(problem.excluded, n_features, xp.arange(n_features, dtype="int32"))
-        features = features[~problem.excluded] if xp is np else features
-        cache, gram = problem.design.admit(cache, features, xp.arange(len(features)))
-        gram += xp.diag(swept_alpha * take(problem.l2, features))
-        matrix = put(tableau.matrix, (slice(len(features)),) * 2, gram)
-        return cls(features, cache, Tableau(matrix, tableau.basic), swept_alpha)
+    def start(cls, problem: Problem, stage: Stage, previous: Any) -> "WorkingSet":
+        """The set for a new stage. It may take over what the `previous` stage's set knows."""
+        raise NotImplementedError
 
-    @property
-    def capacity(self) -> int:
-        return len(self.tableau.basic)
+    def renewed(
+        self,
+        problem: Problem,
+        stage: Stage,
+        alpha: Array,
+        stale: Array,
+        candidates: Candidates | None,
+    ) -> tuple[Self, Any]:
+        """The set, begun again if it is `stale`, and the least alpha it can go to from `alpha`."""
+        return self, 0.0
 
-    def is_complete(self, problem: Problem) -> bool:
-        return self.capacity >= len(problem.l1)
+    def selected(self, problem: Problem, stage: Stage, candidates: Candidates) -> Self:
+        """The set with the whole support in it, and the best of the other candidates."""
+        raise NotImplementedError
 
-    def grown(self, problem: Problem, capacity: int) -> Self:
-        """The same set in more slots. Its cache is dropped if the design no longer uses one."""
-        cache, old = problem.design.new_cache(capacity), slice(len(self.features))
-        size = len(self.features) if on_host(self.features) else capacity
-        return type(self)(
-            features=padded(self.features, size, len(problem.l1)),
-            cache=None if cache is None else put(cache, old, self.cache[old]),
-            tableau=self.tableau.grown(capacity),
-            swept_alpha=self.swept_alpha,
-        )
-
-    def outside(self, n_features: int) -> Array:
-        return put(namespace(self.features).ones(n_features, bool), self.features, False)
-
-    def refreshed(self, problem: Problem, promise: Array, quota: Array) -> Self:
-        """Admit the features of infinite promise, then up to `quota` of the most promising.
-
-        Each takes a vacant slot, or that of a less promising feature which is not in use.
-        """
-        xp, inf, most = namespace(promise), float("inf"), self.capacity
-        held = xp.where(self.features < len(promise), take(promise, self.features), -inf)
-        held = xp.where(self.tableau.basic, inf, padded(held, most, -inf))
-        offered = put(xp.where(problem.excluded, -inf, promise), self.features, -inf)
-
-        wanted = xp.minimum(quota + xp.count_nonzero(offered == inf), most)
-        entering = largest(offered, wanted, most)
-        slots = held.argsort(stable=True)[: len(entering)]
-        is_better = offered[entering] > held[slots]
-        if on_host(promise):
-            count = np.count_nonzero(is_better)
-            if not count:
-                return self
-            size = max(len(self.features), slots[:count].max() + 1)
-            longer = dataclasses.replace(self, features=padded(self.features, size))
-            return longer._admitted(problem, slots[:count], entering[:count])
-
-        count = xp.cumprod(is_better & (xp.arange(most) < wanted)).sum()
-        size = _batch_size(most)
-        slots = xp.where(xp.arange(most) < count, slots, self.capacity).astype("int32")
-        slots = xp.pad(slots, (0, -most % size), constant_values=self.capacity).reshape(-1, size)
-        entering = xp.pad(entering, (0, -most % size)).reshape(-1, size)
-        return lax.fori_loop(
-            0,
-            -(-count // size),
-            lambda i, held: held._admitted(problem, slots[i], entering[i]),
-            self,
-        )
-
-    def _admitted(self, problem: Problem, slots: Array, entering: Array) -> Self:
-        xp = namespace(entering)
-        features = put(self.features, slots, entering)
-        cache, rows = problem.design.admit(self.cache, features, slots)
-        own = (xp.arange(len(slots)), slots)
-        rows = put(rows, own, rows[own] + self.swept_alpha * problem.l2[entering])
-        tableau = self.tableau.admitted(slots, rows)
-        return dataclasses.replace(self, features=features, cache=cache, tableau=tableau)
+    def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
+        raise NotImplementedError

@@ -7,8 +7,11 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
+from sklearn.base import clone
 
 import jaxlasso as jl
+from jaxlasso.designs import forms
+from jaxlasso.estimators import validation
 from tests import oracles
 from tests.compilations import count_compilations
 from tests.datasets import H_Y, H, simulated
@@ -40,15 +43,20 @@ def test_ctrl_c_stops_a_fit_and_keeps_the_last_one():
     before = model.coef_
 
     def interrupt_third_round(frame, event, argument):
-        if event == "call" and frame.f_code.co_name == "run_round":
+        if event == "call" and frame.f_code.co_name == "certify":
             rounds.append(frame)
             if len(rounds) == 3:
                 signal.raise_signal(signal.SIGINT)
 
+    # A process that was started in the background ignores the signal unless told otherwise.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.setprofile(interrupt_third_round)
-    with pytest.raises(KeyboardInterrupt):
-        model.fit(*simulated(50, 500))
-    sys.setprofile(None)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(*simulated(50, 500))
+    finally:
+        sys.setprofile(None)
+        signal.signal(signal.SIGINT, handler)
     assert len(rounds) == 3
     assert model.coef_ is before
     assert model.n_features_in_ == 5
@@ -108,3 +116,18 @@ def test_a_large_float32_batch_shows_no_tf32_error():
         )
     expected = np.asarray(batch.coef, float) @ X.T + np.asarray(batch.intercept)[:, None]
     np.testing.assert_allclose(batch.predict(X), expected, atol=2e-5)
+
+
+def test_the_route_of_an_accelerator_on_a_cpu(monkeypatch):
+    X, y = simulated(60, 8, dtype=np.float32)
+    model = jl.AdaptiveLassoCV(alphas=[0.3, 0.03], cv=2, compute_inference=True)
+    expected = clone(model).fit(X, y)
+    for module in (forms, validation):
+        monkeypatch.setattr(module, "devices_of", lambda X: getattr(X, "devices", set)())
+    with count_compilations() as compiled:
+        model.fit(jax.numpy.asarray(X), y)
+    assert compiled
+    for name in ("coef_", "mse_path_"):
+        np.testing.assert_allclose(getattr(model, name), getattr(expected, name), 1e-6, strict=True)
+    np.testing.assert_allclose(model.inference_.stderr, expected.inference_.stderr)
+    assert b"jax." not in pickle.dumps(model, protocol=0)

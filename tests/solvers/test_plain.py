@@ -75,11 +75,14 @@ def test_a_solver_is_its_step_in_a_loop(solver):
 @pytest.mark.parametrize(("shape", "flag"), [((50, 12), False), ((20, 40), True)])
 def test_random_problems(shape, flag, solver, dtype):
     tol, accuracy = (1e-13, 1e-4) if dtype == np.float64 else (1e-6, 3e-2)
+    # Traced, every `l1_ratio` shares one program.
+    flags = "positive", "standardize", "fit_intercept", "solver"
+    solve = jl.solve_lasso if solver == "auto" else jax.jit(jl.solve_lasso, static_argnames=flags)
     for seed in range(8):
         X, y = simulated(*shape, seed, dtype=dtype)
         options = random_options(np.random.default_rng(seed), *shape)
         options |= {"positive": flag, "standardize": flag, "fit_intercept": not flag}
-        solution = jl.solve_lasso(X, y, 0.1, solver=solver, tol=tol, max_iter=10**5, **options)
+        solution = solve(X, y, 0.1, solver=solver, tol=tol, max_iter=10**5, **options)
         assert solution.converged
         expected, _ = oracles.exact_lasso(X, y, 0.1, **options)
         oracles.assert_coef_close(X, solution.coef, expected, accuracy)
@@ -111,3 +114,41 @@ def test_stopping_on_the_change_in_coefficients(solver):
 def test_running_out_of_sweeps_warns():
     with pytest.warns(ConvergenceWarning, match='max_iter=2 ran out.*solver="auto"'):
         assert jl.Lasso(0.01, solver="cd", max_iter=2).fit(*simulated(30, 8)).n_iter_ == 2
+
+
+def test_with_no_threshold_soft_threshold_is_the_identity_in_its_derivative_too():
+    assert jax.grad(jl.soft_threshold)(0.0, 0.0) == 1
+
+
+@pytest.mark.parametrize("solver", STEPS)
+def test_a_state_from_another_problem_is_a_warm_start(solver):
+    (X, y), (other_X, other_y) = simulated(30, 8), simulated(30, 8, seed=1)
+    state = jl.init_state(jl.make_problem(H[:, :1].repeat(8, 1), H_Y, 1), [np.nan] * 8)
+    assert not state.coef.any()
+    for data in [(X, y), (X, other_y), (X * np.nan, y), (1e3 * other_X, y)]:
+        problem = jl.make_problem(*data, 0.1)
+        assert not jl.duality_gap(problem, state) < 1e-3
+        for _ in range(300):
+            state = STEPS[solver](problem, state)
+        if problem.valid:
+            oracles.assert_coef_close(data[0], state.coef, oracles.exact_lasso(*data, 0.1)[0], 1e-6)
+
+
+@pytest.mark.parametrize("solver", STEPS)
+def test_unrolled_steps_and_the_gap_differentiate_in_both_modes(solver):
+    (X, y), rng = simulated(30, 8), np.random.default_rng(0)
+    X[:, 7], moves = 0, (rng.normal(size=X.shape) * (np.arange(8) < 7), rng.normal(size=30))
+
+    def outputs(t):
+        weights = np.r_[0, np.inf, np.ones(6)]
+        problem = jl.make_problem(
+            X + t * moves[0], y + t * moves[1], 0.1 + t, penalty_weights=weights
+        )
+        state, _ = jax.lax.scan(
+            lambda s, _: (STEPS[solver](problem, s), None), jl.init_state(problem), length=4
+        )
+        return jax.numpy.append(state.coef, jl.duality_gap(problem, state))
+
+    expected = (outputs(1e-6) - outputs(-1e-6)) / 2e-6
+    for slopes in jax.jit(lambda t: (jax.jacfwd(outputs)(t), jax.jacrev(outputs)(t)))(0.0):
+        np.testing.assert_allclose(slopes, expected, rtol=1e-5, atol=1e-8)

@@ -4,7 +4,7 @@ from sklearn.linear_model import Ridge
 
 import jaxlasso as jl
 from tests import oracles
-from tests.datasets import real, simulated
+from tests.datasets import HARD_KINDS, real, simulated
 
 
 @pytest.mark.parametrize("shape", [(50, 12), (20, 40)])
@@ -52,8 +52,19 @@ def test_wide_data_in_large_units(scale, dtype):
     oracles.assert_coef_close(X, solution.coef, expected)
 
 
-def test_a_ridge_term_lost_in_rounding_is_not_called_converged():
+def test_a_ridge_term_below_float32s_rounding():
     X, y = simulated(20, 40, dtype=np.float32)
-    assert jl.solve_lasso(1e4 * X, y, 0.01, l1_ratio=0).status == jl.Status.STALLED
-    expected = jl.solve_ridge(1e4 * X, y, 0.01).coef
-    oracles.assert_coef_close(X, jl.ElasticNet(0.01, l1_ratio=0).fit(1e4 * X, y).coef_, expected)
+    solution = jl.solve_lasso(1e4 * X, y, 0.01, l1_ratio=0)
+    assert solution.converged
+    expected = oracles.refined_lasso(1e4 * X, y, 0.01, solution.coef, l1_ratio=0)
+    for coef in (solution.coef, jl.ElasticNet(0.01, l1_ratio=0).fit(1e4 * X, y).coef_):
+        oracles.assert_coef_close(X, coef, expected)
+
+
+@pytest.mark.parametrize("shape", [(50, 120), (200, 20)])
+def test_large_means_without_an_intercept(shape):
+    X, y = HARD_KINDS["large means"](*shape, np.random.default_rng(3))
+    solution = jl.solve_ridge(X, y, 1e-3, fit_intercept=False)
+    assert solution.converged
+    expected = oracles.refined_lasso(X, y, 1e-3, solution.coef, l1_ratio=0, fit_intercept=False)
+    oracles.assert_coef_close(X, solution.coef, expected, centred=False)

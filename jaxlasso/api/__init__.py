@@ -1,0 +1,1 @@
+"""The public functions, their options, and their rules for batching and derivatives."""

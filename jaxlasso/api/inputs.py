@@ -1,0 +1,199 @@
+"""The data arguments of the pure functions: their forms, shapes and types."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from jaxlasso.api import tape
+from jaxlasso.api.options import OLS_NEEDS_ROWS, Model, as_real
+from jaxlasso.backend.arrays import epsilon, namespace
+from jaxlasso.backend.flow import jit_on_device
+from jaxlasso.backend.types import Array, pytree, replace, static
+from jaxlasso.designs import forms
+from jaxlasso.designs.base import centre
+from jaxlasso.designs.forms import Matrix
+from jaxlasso.designs.host_sparse import HostSparse
+from jaxlasso.designs.moments import Moments
+from jaxlasso.designs.sparse_matrix import SparseMatrix
+from jaxlasso.designs.statistics import finite_where_ignored
+from jaxlasso.objective.data import Data, data_from_moments, data_from_rows, with_rows
+from jaxlasso.solvers.control import Control
+from jaxlasso.solvers.plan import gram_pays
+
+# Units in the last place that a computed error may be off by.
+_ERROR_ULPS = 64
+
+
+def as_matrix(X: Any) -> Matrix:
+    """Any supported form of `X`, as a 2-D array, one of the two sparse classes, or `Moments`."""
+    if isinstance(X, SparseMatrix | Moments):
+        return X
+    if scipy.sparse.issparse(X):
+        return HostSparse.of(X, X.dtype if X.dtype in (np.float32, np.float64) else float)
+    # BCOO and BCSR. Naming them would mean importing `jax.experimental.sparse` for everyone.
+    if isinstance(getattr(X, "nse", None), int):
+        return forms.from_jax_sparse(X)
+    if not isinstance(X, jax.Array):
+        X = np.asarray(X)
+        X = X.astype(float) if X.dtype == object else X
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must have rows and columns, but has shape {X.shape}. For one feature use "
+            "X[:, None], and for several data sets use vmap."
+        )
+    return as_real("X", X, None)
+
+
+def float_type(*arrays: Any) -> np.dtype:
+    """JAX's promotion of the arrays' types, raised to at least float32."""
+    types = (array.dtype for array in arrays if array.dtype.kind in "fV")
+    return jax.dtypes.canonicalize_dtype(
+        max((np.dtype(f"f{max(dtype.itemsize, 4)}") for dtype in types), default=np.dtype(float))
+    )
+
+
+@pytree
+class Inputs:
+    """`X`, `y` and the sample weights, of matching shapes. No digit of them has been dropped."""
+
+    X: Matrix
+    y: Any
+    sample_weight: Array | None
+    dtype: np.dtype = static()
+    """The type of the results."""
+    moments: Moments | None = None
+    """Those of the rows above, where they are already known."""
+
+    @classmethod
+    def of(cls, X: Any, y: Any, sample_weight: Any) -> "Inputs":
+        X = as_matrix(X)
+        if isinstance(X, Moments):
+            if y is not None or sample_weight is not None:
+                raise ValueError(
+                    "Moments already hold y and the sample weights: pass None for both."
+                )
+            if X.xy.ndim != 1:
+                raise ValueError("These Moments hold several targets or batches. Use vmap.")
+            return cls(X, None, None, float_type(X.xx))
+        if 0 in X.shape:
+            raise ValueError(f"X needs at least one row and one column, but has shape {X.shape}.")
+        if y is None:
+            raise ValueError("y is None, which only Moments allow.")
+        y, rows = as_real("y", y, None), X.shape[:1]
+        if y.shape != rows:
+            raise ValueError(
+                f"y must have one entry per row of X, shape {rows}, but has shape {y.shape}. "
+                "For several targets use vmap."
+            )
+        weights = None if sample_weight is None else as_real("sample_weight", sample_weight, rows)
+        return cls(X, y, weights, float_type(X, y))
+
+    @property
+    def n_features(self) -> int:
+        return self.X.x_mean.shape[0] if isinstance(self.X, Moments) else self.X.shape[1]
+
+    @property
+    def n_targets(self) -> int:
+        """For an estimator's data, whose `y` has a leading axis over them."""
+        return len(self.X.yy if isinstance(self.X, Moments) else self.y)
+
+    @property
+    def devices(self) -> set:
+        """Those that hold `X`, unless NumPy can read it where it is."""
+        return forms.devices_of(self.X)
+
+    def for_numpy(self) -> Self:
+        y, weights = (x if x is None else np.asarray(x) for x in (self.y, self.sample_weight))
+        return replace(self, X=forms.for_numpy(self.X), y=y, sample_weight=weights)
+
+    def for_jax(self) -> Self:
+        return replace(self, X=forms.for_jax(self.X))
+
+    def in_type(self, dtype: Any) -> Self:
+        """The inputs for computing in `dtype`. A floating-point matrix stays as it is."""
+        y, weights = (
+            x if x is None else x.astype(dtype, copy=False) for x in (self.y, self.sample_weight)
+        )
+        return type(self)(forms.in_floats(self.X, dtype), y, weights, self.dtype, self.moments)
+
+    def suits_gram(self, n_fits: float) -> bool:
+        """Whether so many fits should share the Gram matrix of dense rows from the start."""
+        # A replay needs only a few products, and a Gram matrix in its type may lack digits.
+        dense = isinstance(self.X, jax.Array | np.ndarray)
+        return (
+            dense
+            and n_fits > 0
+            and gram_pays(self.X.shape[0], self.X.shape[1], n_fits)
+            and not tape.is_replaying()
+        )
+
+    def prepared(self, fit_intercept: bool, n_fits: float = 1) -> Data:
+        """Read the data once, for so many fits."""
+        return _prepared(self, _Reading(fit_intercept, self.suits_gram(n_fits)))
+
+    def prepared_for(self, model: Model, control: Control, n_fits: float = 1) -> Data:
+        adaptation = model.adaptation
+        pilot = adaptation and adaptation.pilot
+        known_size = self.y is not None and model.penalty.weights is None
+        if (
+            pilot == "ols"
+            and known_size
+            and self.n_features + model.fit_intercept > self.X.shape[0]
+        ):
+            raise ValueError(OLS_NEEDS_ROWS)
+        # A forced plan says for itself where to use the Gram matrix.
+        return self.prepared(
+            model.fit_intercept, 0 if control.plan else np.inf if pilot else n_fits
+        )
+
+    def mean_squared_error(self, coef: Array, intercept: Array) -> Array:
+        """The weighted mean squared error of one model, or of a path."""
+        X = self.moments or self.X
+        return forms.mean_squared_error(X, self.y, self.sample_weight, coef, intercept)
+
+    @property
+    def error_floor(self) -> Array:
+        """The mean squared error below which differences are only rounding."""
+        if isinstance(self.X, Moments):
+            return _ERROR_ULPS * epsilon(self.X.xx.dtype) * self.X.yy
+        # An error taken from float64 moments has the type's precision; from residuals, its square.
+        share = max(_ERROR_ULPS * epsilon(float), (_ERROR_ULPS * epsilon(self.dtype)) ** 2)
+        weights = (
+            namespace(self.y).ones_like(self.y)
+            if self.sample_weight is None
+            else self.sample_weight
+        )
+        weights = weights / weights.sum()
+        return share * (centre(finite_where_ignored(self.y, weights), weights)[1] ** 2 @ weights)
+
+    @property
+    def weight(self) -> Any:
+        """The sum of the sample weights."""
+        if isinstance(self.X, Moments):
+            return self.X.weight
+        return self.X.shape[0] if self.sample_weight is None else self.sample_weight.sum()
+
+
+@pytree
+class _Reading:
+    fit_intercept: bool = static()
+    summarise: bool = static()
+
+
+@jit_on_device
+def _prepared(inputs: Inputs, reading: _Reading) -> Data:
+    X, y, weights = inputs.X, inputs.y, inputs.sample_weight
+    if isinstance(X, Moments):
+        return data_from_moments(
+            replace(X, xx=X.xx.astype(X.weight.dtype, copy=False)),
+            reading.fit_intercept,
+            X.xx.dtype,
+        )
+    if inputs.moments is not None:
+        return with_rows(
+            data_from_moments(inputs.moments, reading.fit_intercept, float), X, y, weights
+        )
+    data = data_from_rows(X, y, weights, reading.fit_intercept)
+    return data.summarised() if reading.summarise else data

@@ -1,0 +1,200 @@
+"""The Lasso, the elastic net and ridge regression."""
+
+from typing import Any
+
+import jax
+from jax.typing import ArrayLike
+
+from jaxlasso.api.execution import call
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.model import prepare_model
+from jaxlasso.api.options import (
+    Grid,
+    Model,
+    as_numbers,
+    as_optional,
+    control_from,
+    grid_from,
+    model_from,
+)
+from jaxlasso.api.solution import Solution
+from jaxlasso.backend.arrays import divide, namespace
+from jaxlasso.backend.types import Array, row_of
+from jaxlasso.solvers.control import Control, SolverName, Stopping
+
+
+def _solve_model(
+    inputs: Inputs, model: Model, grid: Any, init: Array | None, control: Control
+) -> Any:
+    single = not isinstance(grid, Grid) and grid.ndim == 0
+    n_alphas = grid.count if isinstance(grid, Grid) else grid.size
+    prepared = prepare_model(inputs.prepared_for(model, control, n_alphas), model, control)
+    path = prepared.solve(grid[None] if single else prepared.alphas(grid, control), init, control)
+    return row_of(path, 0) if single else path
+
+
+def solve_at(inputs: Inputs, model: Model, grid: Grid | Array, init: Any, control: Control) -> Any:
+    """One solution if `grid` is a single alpha, and otherwise a path."""
+    init = as_optional("init", init, (inputs.n_features,))
+    return call(_solve_model, inputs, model, grid, init, control)
+
+
+def solve_lasso(
+    X: Any,
+    y: ArrayLike | None,
+    alpha: ArrayLike,
+    *,
+    l1_ratio: ArrayLike = 1.0,
+    penalty_weights: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    positive: bool = False,
+    solver: SolverName = "auto",
+    tol: ArrayLike = 1e-4,
+    max_iter: ArrayLike = 1000,
+    stopping: Stopping = "gap",
+    init: ArrayLike | None = None,
+    max_support: int | None = None,
+) -> Solution:
+    """Solve the Lasso, or with `l1_ratio < 1` the elastic net.
+
+    With sample weights `s` and penalty weights `v`, this minimises
+
+        sum(s * (y - intercept - X @ coef)**2) / (2 * sum(s))
+            + alpha * sum(v * (l1_ratio * |coef| + (1 - l1_ratio) / 2 * coef**2))
+
+    It works under `jit`, `vmap` and `scan`, and differentiates. Numbers are traced, so new values
+    compile nothing; a bad value gives `Status.INVALID` and NaN coefficients.
+
+    Args:
+        X: A dense matrix (which may be sharded), a `BCOO`, `BCSR`, SciPy or `SparseMatrix`
+            sparse one, or `Moments`.
+        y: The target, one value per row. `None` with `Moments`.
+        alpha: The strength of the penalty. 0 is least squares.
+        l1_ratio: The share of the penalty that is L1. 0 is ridge.
+        penalty_weights: One per feature, used as given. 0 frees a feature and `inf` excludes it.
+        sample_weight: One per row. A whole number acts as that many copies of the row.
+        fit_intercept: Whether to fit an unpenalised intercept.
+        standardize: Whether to penalise columns as if each had a standard deviation of 1.
+            Coefficients come back in the units of `X` either way.
+        positive: Whether to keep every coefficient non-negative.
+        solver: `"auto"` is exact and the fastest. `"cd"` and `"fista"` are the textbook methods.
+        tol: The largest relative duality gap to accept and, with `"auto"`, the largest error in a
+            standardised coefficient, relative to the largest.
+        max_iter: The most rounds (`"auto"`), sweeps (`"cd"`) or steps (`"fista"`) for one alpha.
+        stopping: With `"cd"` or `"fista"`, `"coef_change"` stops once no coefficient moves by
+            `tol`, which certifies nothing.
+        init: Coefficients to start from, in the units of `X`. If one is not finite, the start is 0.
+        max_support: The most non-zero coefficients that are of interest, like glmnet's `dfmax`.
+            The working set has room for only a few more, which saves compilation and memory. An
+            alpha that needs more gets `Status.MAX_SUPPORT`.
+
+    Raises:
+        ValueError: If a shape or an option is wrong.
+
+    Examples:
+        >>> X = jax.numpy.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+        >>> solution = solve_lasso(X, 10 + X @ jax.numpy.array([3, 0.5]), 1.0)
+        >>> solution.coef.tolist(), solution.intercept.item(), solution.converged.item()
+        ([2.0, 0.0], 10.0, True)
+    """
+    inputs = Inputs.of(X, y, sample_weight)
+    size = inputs.n_features
+    model = model_from(size, l1_ratio, penalty_weights, fit_intercept, standardize, positive)
+    control = control_from(inputs.dtype, solver, tol, max_iter, stopping, max_support)
+    return solve_at(inputs, model, as_numbers("alpha", alpha), init, control)
+
+
+def lasso_path(
+    X: Any,
+    y: ArrayLike | None,
+    alphas: int | ArrayLike = 100,
+    *,
+    eps: ArrayLike = 1e-3,
+    l1_ratio: ArrayLike = 1.0,
+    penalty_weights: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    positive: bool = False,
+    solver: SolverName = "auto",
+    tol: ArrayLike = 1e-4,
+    max_iter: ArrayLike = 1000,
+    stopping: Stopping = "gap",
+    init: ArrayLike | None = None,
+    max_support: int | None = None,
+) -> Solution:
+    """Solve at many alphas, each from the one before. Other arguments are `solve_lasso`'s.
+
+    Args:
+        alphas: The alphas, in any order, or how many to space geometrically from `alpha_max`
+            (1 where that is 0) down to `eps` times it.
+        eps: The smallest alpha of an automatic grid, over the largest.
+
+    Returns:
+        A `Solution` whose fields have a leading axis, in the order of `alphas`.
+
+    Examples:
+        >>> X = jax.numpy.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+        >>> lasso_path(X, X @ jax.numpy.array([3, 1.5]), [1.0, 4.0, 2.0]).coef.tolist()
+        [[2.0, 0.5], [0.0, 0.0], [1.0, 0.0]]
+    """
+    inputs = Inputs.of(X, y, sample_weight)
+    size = inputs.n_features
+    model = model_from(size, l1_ratio, penalty_weights, fit_intercept, standardize, positive)
+    control = control_from(inputs.dtype, solver, tol, max_iter, stopping, max_support)
+    return solve_at(inputs, model, grid_from(alphas, eps), init, control)
+
+
+def _alpha_max(inputs: Inputs, model: Model, control: Control) -> Array:
+    top = prepare_model(inputs.prepared(model.fit_intercept, 0), model, control).alpha_max(control)
+    for_ridge = namespace(top).where(top > 0, float("inf"), top)
+    return divide(top, model.penalty.l1_ratio, otherwise=for_ridge)
+
+
+def alpha_max(
+    X: Any,
+    y: ArrayLike | None,
+    *,
+    l1_ratio: ArrayLike = 1.0,
+    penalty_weights: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    positive: bool = False,
+) -> jax.Array:
+    """The smallest alpha at which every penalised coefficient is 0. Arguments are `solve_lasso`'s.
+
+    Free features are regressed out first. It is infinite for ridge, and NaN for invalid input.
+    """
+    inputs = Inputs.of(X, y, sample_weight)
+    size = inputs.n_features
+    model = model_from(size, l1_ratio, penalty_weights, fit_intercept, standardize, positive)
+    return call(_alpha_max, inputs, model, control_from(inputs.dtype))
+
+
+def solve_ridge(
+    X: Any,
+    y: ArrayLike | None,
+    alpha: ArrayLike,
+    *,
+    penalty_weights: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    solver: SolverName = "auto",
+    tol: ArrayLike = 1e-4,
+    max_iter: ArrayLike = 1000,
+    stopping: Stopping = "gap",
+) -> Solution:
+    """Solve ridge regression: scikit-learn's `Ridge(n * alpha)`. Arguments are `solve_lasso`'s.
+
+    `"auto"` factorises the smaller side of a dense `X`, and uses conjugate gradients on a sparse
+    one. For non-negative ridge, use `solve_lasso` with `l1_ratio=0`.
+    """
+    inputs = Inputs.of(X, y, sample_weight)
+    size = inputs.n_features
+    model = model_from(size, 0.0, penalty_weights, fit_intercept, standardize, False)
+    control = control_from(inputs.dtype, solver, tol, max_iter, stopping)
+    return solve_at(inputs, model, as_numbers("alpha", alpha), None, control)

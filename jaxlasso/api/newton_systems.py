@@ -1,0 +1,88 @@
+"""Linear systems in the Hessian on a solution's support, which its derivatives need."""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxlasso.backend.arrays import divide, epsilon
+from jaxlasso.backend.indexing import spread_out, take
+from jaxlasso.backend.linalg import cholesky, cholesky_solve
+from jaxlasso.backend.reductions import count, largest, peak
+from jaxlasso.backend.transforms import batched_as_rows
+from jaxlasso.backend.types import Array, replace
+from jaxlasso.designs.linear import conjugate_gradients, curvature_on, residual_above
+from jaxlasso.objective.problem import Problem
+from jaxlasso.solvers.plan import Stage, plan_for
+
+# The residual, relative to the right-hand side, at which conjugate gradients stop.
+_RESIDUAL = 2e-15
+
+
+def solve_newton_systems(
+    max_support: int | None, rhs: Array, problem: Problem, supports: Array
+) -> Array:
+    """For each of `problem.alpha`, solve for that row of `rhs` on that row of `supports`."""
+
+    # A batch of right-hand sides, as in a Jacobian, shares each factor.
+    @batched_as_rows
+    def each_alpha(rhs: Array, problem: Problem, supports: Array) -> Array:
+        plan = plan_for(problem, max_support)
+        # Any support fits the last stage's products, without a subset of the columns.
+        stages = [stage for stage in plan[:-1] if stage.method != "products"] + [plan[-1]]
+        routes = [(stage, size) for stage in stages for size in stage.capacities]
+        branches = [functools.partial(_solve_on_stage, *route) for route in routes]
+        capacities = np.array([size for _, size in routes[:-1]], "int32")
+
+        def one_alpha(row: tuple[Array, Array, Array]) -> Array:
+            rhs, alpha, support = row
+            first_with_room = count(count(support) > capacities)
+            return lax.switch(
+                first_with_room, branches, rhs, replace(problem, alpha=alpha), support
+            )
+
+        # Conjugate gradients square their input, which a very large or small tangent cannot bear.
+        size = peak(rhs)[..., None]
+        return size * lax.map(
+            one_alpha, (divide(rhs, size).swapaxes(0, 1), problem.alpha, supports)
+        ).swapaxes(0, 1)
+
+    return each_alpha(rhs[None].astype(np.float64), problem.widened(), supports)[0].astype(
+        rhs.dtype
+    )
+
+
+def _solve_on_stage(
+    stage: Stage, capacity: int, rhs: Array, problem: Problem, support: Array
+) -> Array:
+    design = (problem.summarised() if stage.gram else problem).design
+    ridges = problem.penalty.times(problem.alpha).curvature + jnp.zeros(len(support))
+    if stage.method == "products":
+        return _by_products(design, ridges, support, rhs)
+
+    features = largest(support, capacity)
+    features = jnp.where(take(support, features), features, len(support))
+    matrix = design.gram(features)[1] + jnp.diag(
+        take(ridges, features) + (features == len(support))
+    )
+    # Just enough to factorise a singular matrix. The second solve undoes it where it matters.
+    jitter = 2 * epsilon(np.float64) * (count(support) + 4) * jnp.diag(matrix.diagonal())
+    lower, rhs = cholesky(matrix + jitter), take(rhs, features).T
+    solution = cholesky_solve(lower, rhs)
+    solution += cholesky_solve(lower, rhs - matrix @ solution)
+    return spread_out(solution.T, features, len(support))
+
+
+def _by_products(design: Any, ridges: Array, support: Array, rhs: Array) -> Array:
+    inverse = design.preconditioner(ridges, support)
+    operator = curvature_on(design, support, ridges)
+
+    def solve(rhs: Array) -> Array:
+        unfinished = residual_above(_RESIDUAL * peak(rhs))
+        return conjugate_gradients(
+            operator, rhs, unfinished, lambda r: support * inverse.apply(design, r)
+        ).solution
+
+    return lax.map(solve, rhs)

@@ -1,0 +1,168 @@
+"""Options, checked and gathered into pytrees whose numbers are traced."""
+
+import numbers
+from typing import Any, Literal, get_args
+
+import jax
+import numpy as np
+
+from jaxlasso.backend.arrays import is_traced
+from jaxlasso.backend.types import Array, Scalar, pytree, static
+from jaxlasso.objective.problem import PenaltyOptions
+from jaxlasso.solvers.control import Control, SolverName, Stopping
+from jaxlasso.solvers.plan import forced_plan
+
+PilotKind = Literal["ridge", "ols", "lasso"]
+
+OLS_NEEDS_ROWS = (
+    'pilot="ols" needs at least as many rows as unknowns (the features and the intercept). '
+    'Use pilot="ridge", which works with any number of rows.'
+)
+
+
+@pytree
+class Adaptation:
+    nu: Scalar
+    weight_eps: Scalar
+    pilot_alpha: Scalar
+    pilot_coef: Array | None
+    pilot: PilotKind | None = static()
+
+
+@pytree
+class Model:
+    penalty: PenaltyOptions
+    adaptation: Adaptation | None
+    fit_intercept: bool = static()
+
+
+@pytree
+class Grid:
+    """`count` alphas, from `alpha_max` down to `eps` times it."""
+
+    eps: Array | None
+    count: int = static()
+
+
+def require_one_of(name: str, value: Any, choices: Any) -> None:
+    if not (isinstance(value, str) and value in get_args(choices)):
+        raise ValueError(f"{name} must be one of {get_args(choices)}, not {value!r}.")
+
+
+def as_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def as_real(name: str, value: Any, shape: tuple[int, ...] | None) -> Array:
+    """`value` as an array of real numbers, in its own type."""
+    array = value
+    if not isinstance(value, jax.Array):
+        traced = isinstance(value, list | tuple) and any(map(is_traced, value))
+        array = (jax.numpy if traced else np).asarray(value)
+    if array.dtype.kind in "OUScMm":
+        raise ValueError(f"{name} must hold real numbers, but has type {array.dtype}.")
+    if shape is not None and array.shape != shape:
+        wanted = f"have shape {shape}" if shape else "be one number (use vmap for several)"
+        raise ValueError(f"{name} must {wanted}, but has shape {array.shape}.")
+    if array.dtype.kind in "fV" and array.dtype not in (np.float32, np.float64):
+        return array.astype(np.float32 if array.dtype.itemsize <= 4 else np.float64)
+    return array if array.dtype.isnative else array.astype(float)
+
+
+def as_numbers(name: str, value: Any, shape: tuple[int, ...] | None = ()) -> Array:
+    """An option in floating point: float64 if it is known, so that its type never recompiles."""
+    array = as_real(name, value, shape)
+    if not is_traced(array):
+        return np.asarray(array, np.float64)
+    return array.astype(array.dtype if array.dtype.kind == "f" else float)
+
+
+def as_optional(name: str, value: Any, shape: tuple[int, ...] = ()) -> Array | None:
+    return None if value is None else as_numbers(name, value, shape)
+
+
+def model_from(
+    n_features: int,
+    l1_ratio: Any,
+    penalty_weights: Any,
+    fit_intercept: bool,
+    standardize: bool,
+    positive: bool,
+    adaptation: Adaptation | None = None,
+) -> Model:
+    l1_ratio = as_numbers("l1_ratio", l1_ratio)
+    known = None if is_traced(l1_ratio) else float(l1_ratio)
+    penalty = PenaltyOptions(
+        l1_ratio=l1_ratio,
+        weights=as_optional("penalty_weights", penalty_weights, (n_features,)),
+        standardize=as_flag("standardize", standardize),
+        positive=as_flag("positive", positive),
+        has_l1=known != 0,
+        has_ridge=known != 1,
+    )
+    return Model(penalty, adaptation, as_flag("fit_intercept", fit_intercept))
+
+
+def adaptation_from(
+    n_features: int,
+    nu: Any = 1.0,
+    weight_eps: Any = 1e-8,
+    pilot: Any = "ridge",
+    pilot_alpha: Any = 0.01,
+) -> Adaptation:
+    named = isinstance(pilot, str) or pilot is None
+    if named:
+        require_one_of("pilot, unless it is an array of coefficients,", pilot, PilotKind)
+    return Adaptation(
+        nu=as_numbers("nu", nu),
+        weight_eps=as_numbers("weight_eps", weight_eps),
+        pilot_alpha=as_numbers("pilot_alpha", pilot_alpha),
+        pilot_coef=None if named else as_numbers("pilot", pilot, (n_features,)),
+        pilot=pilot if named else None,
+    )
+
+
+def control_from(
+    dtype: Any,
+    solver: SolverName = "auto",
+    tol: Any = 1e-4,
+    max_iter: Any = 1000,
+    stopping: Stopping = "gap",
+    max_support: Any = None,
+) -> Control:
+    require_one_of("solver", solver, SolverName)
+    require_one_of("stopping", stopping, Stopping)
+    if solver == "auto" and stopping != "gap":
+        raise ValueError('stopping="coef_change" needs solver="cd" or solver="fista".')
+    if max_support is not None:
+        if (
+            isinstance(max_support, bool)
+            or not isinstance(max_support, numbers.Integral)
+            or max_support < 0
+        ):
+            raise ValueError(
+                "max_support must be None or a Python integer (it cannot be traced) of at least 0, "
+                f"not {max_support!r}."
+            )
+        if solver != "auto":
+            raise ValueError('max_support needs solver="auto": the others have no working set.')
+        max_support = int(max_support)
+    tol, max_iter = as_numbers("tol", tol), as_numbers("max_iter", max_iter)
+    return Control(tol, max_iter, solver, stopping, max_support, np.dtype(dtype), forced_plan())
+
+
+def grid_from(alphas: Any, eps: Any) -> Grid | Array:
+    """An automatic grid if `alphas` is a count, and otherwise the alphas themselves."""
+    if isinstance(alphas, numbers.Integral):
+        if alphas < 1:
+            raise ValueError(f"alphas must count at least 1 point, not {alphas}.")
+        return Grid(as_optional("eps", eps), int(alphas))
+    alphas = as_numbers("alphas", alphas, shape=None)
+    if alphas.ndim != 1 or not alphas.size:
+        raise ValueError(
+            "alphas must be a Python integer (a count, which cannot be traced) or a vector of at "
+            f"least one value, but has shape {alphas.shape}."
+        )
+    return alphas

@@ -1,0 +1,64 @@
+"""What a solve returns."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlasso.api.inputs import as_matrix
+from jaxlasso.backend.arrays import exact_numerics, shareable
+from jaxlasso.backend.types import pytree
+from jaxlasso.designs.forms import for_jax, linear_prediction
+from jaxlasso.solvers.control import Status
+
+
+@pytree
+class Solution:
+    """A fitted model. In a path, every field has a leading axis over the alphas.
+
+    Attributes:
+        coef: The coefficients, in the units of `X`. NaN if the input was invalid.
+        intercept: The intercept, or 0 without one.
+        alpha: The strength of the penalty.
+        gap: The duality gap, over the objective at `coef = 0`.
+        n_iter: Working-set rounds, sweeps or steps, according to the solver.
+        status: A `Status`, as an integer array.
+    """
+
+    coef: jax.Array
+    intercept: jax.Array
+    alpha: jax.Array
+    gap: jax.Array
+    n_iter: jax.Array
+    status: jax.Array
+
+    @property
+    def converged(self) -> jax.Array:
+        """Whether `status` is `Status.CONVERGED`."""
+        return self.status == Status.CONVERGED.value
+
+    @exact_numerics
+    def predict(self, X: Any) -> jax.Array:
+        """Predictions for the rows of a dense or sparse `X`, after any alpha or batch axes."""
+        X = as_matrix(X)
+        if X.shape[1] != self.coef.shape[-1]:
+            raise ValueError(
+                f"X has {X.shape[1]} columns, but the model was fitted on {self.coef.shape[-1]}."
+            )
+        if isinstance(X, np.ndarray):
+            # JAX would wrap large integers around to 32 bits, and may read X after this returns.
+            X = shareable(X if X.dtype.kind == "f" else X.astype(self.coef.dtype))
+        return jax.numpy.asarray(linear_prediction(for_jax(X), self.coef, self.intercept))
+
+
+@pytree
+class AdaptiveSolution(Solution):
+    """A fitted Adaptive Lasso: a `Solution` with two more fields.
+
+    Attributes:
+        pilot_coef: The pilot estimate, in the units of `X`.
+        weights: The adaptive weight of each feature.
+    """
+
+    pilot_coef: jax.Array
+    weights: jax.Array

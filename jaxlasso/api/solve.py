@@ -1,0 +1,71 @@
+"""The one solve that all others are made of, and its rule for `vmap`."""
+
+import jax
+
+from jaxlasso.api import tape
+from jaxlasso.api.derivatives import Answer
+from jaxlasso.backend.arrays import is_traced, namespace
+from jaxlasso.backend.transforms import any_batched, batched_as_rows
+from jaxlasso.backend.types import Array, replace
+from jaxlasso.objective.problem import Problem
+from jaxlasso.solvers.control import Control, Fit, Job
+from jaxlasso.solvers.plain import solve_plain
+from jaxlasso.solvers.plan import gram_pays, plan_for
+from jaxlasso.solvers.rounds import solve_in_rounds
+
+
+def solve(problem: Problem, init: Array | None, control: Control) -> Fit:
+    """Solve at each of the vector `problem.alpha`, starting from scaled coefficients `init`."""
+    if tape.is_replaying():
+        return tape.recall().replayed(problem, control)
+    if not is_traced(problem.valid):
+        return _solve(problem.alpha, problem, init, control)
+    fit = _solve_batches(problem.alpha, replace(problem, alpha=None), init, control)
+    tape.note(lambda: Answer.of(problem, fit))
+    return fit
+
+
+def _solve(alphas: Array, problem: Problem, init: Array | None, control: Control) -> Fit:
+    problem = replace(problem, alpha=alphas)
+    job = Job.of(problem, control)
+    if control.solver == "auto":
+        forced = None if problem.penalty.smooth else control.plan
+        return solve_in_rounds(job, init, forced or plan_for(problem, control.max_support))
+    zeros = namespace(alphas).zeros(problem.design.n_features)
+    return solve_plain(job, zeros if init is None else init)
+
+
+def _share_work(size: int, in_batched: list, args: tuple) -> tuple[list, tuple]:
+    """Do once what all problems on one `X` need: its Gram matrix, and a ridge term's factor."""
+    (alphas, problem, *rest), flags, design = args, in_batched[1], args[1].design
+    if any_batched(flags.design) or rest[1].solver != "auto":
+        return in_batched, args
+    is_ridge = problem.penalty.smooth and problem.penalty.ridges is not None
+    if problem.data.can_summarise and (
+        is_ridge or gram_pays(design.n_rows, design.n_features, size)
+    ):
+        problem, loss = problem.summarised(), flags.loss
+        summary = loss.summarised(precision=False)
+        flags = replace(
+            flags,
+            data=replace(
+                flags.data,
+                design=_unbatched(problem.design),
+                loss=summary,
+                rows=(flags.design, loss),
+            ),
+        )
+    if is_ridge and alphas.shape == (1,) and not any_batched((in_batched[0], flags.penalty)):
+        penalty = problem.penalty.times(alphas[0])
+        shared = problem.design.preconditioner(penalty.ridges, ~penalty.excluded)
+        problem = replace(problem, preconditioner=shared)
+        flags = replace(flags, preconditioner=_unbatched(shared))
+    return [in_batched[0], flags, *in_batched[2:]], (alphas, problem, *rest)
+
+
+def _unbatched(tree: object) -> object:
+    return jax.tree.map(lambda _: False, tree)
+
+
+# A batch of alphas alone becomes a longer path, which the solvers sort and warm-start.
+_solve_batches = batched_as_rows(_solve, _share_work)

@@ -1,0 +1,1 @@
+"""What NumPy and JAX spell differently, so that the mathematics is written once."""

@@ -1,0 +1,111 @@
+"""Which backend an array belongs to, its floating-point type, and safe arithmetic on it."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlasso.backend.types import Array
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_HOST_TYPES = (np.ndarray, np.generic, bool, int, float)
+# XLA shares a NumPy buffer that is aligned to this many bytes, and copies any other, slowly.
+_ALIGNMENT = 64
+
+
+def on_host(array: Any) -> bool:
+    return isinstance(array, _HOST_TYPES)
+
+
+def is_traced(array: Any) -> bool:
+    return isinstance(array, jax.core.Tracer)
+
+
+def on_cpu(array: Any) -> bool:
+    return on_host(array) or jax.default_backend() == "cpu"
+
+
+def namespace(array: Any) -> ModuleType:
+    return np if isinstance(array, _HOST_TYPES) else jnp
+
+
+def exact_numerics(function: Callable[P, T], *, cpu_only: bool = False) -> Callable[P, T]:
+    """Trace `function` without TF32, and unaffected by the caller's promotion rules."""
+
+    @functools.wraps(function)
+    def traced(*args: P.args, **kwargs: P.kwargs) -> T:
+        # A CPU has no TF32, and there "highest" can make a matrix-vector product ten times slower.
+        plain = cpu_only or jax.default_backend() == "cpu"
+        with (
+            jax.default_matmul_precision("default" if plain else "highest"),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            return function(*args, **kwargs)
+
+    return traced
+
+
+@functools.cache
+def epsilon(dtype: Any) -> float:
+    return float(np.finfo(dtype).eps)
+
+
+@functools.cache
+def huge(dtype: Any) -> float:
+    """A number above every correlation, whose square is still finite."""
+    return float(np.finfo(dtype).max) ** 0.5 / 2
+
+
+def as_type(tree: T, dtype: Any) -> T:
+    """`tree` with its floating-point arrays in `dtype`."""
+
+    def converted(leaf: Any) -> Any:
+        is_float = hasattr(leaf, "dtype") and leaf.dtype.kind == "f"
+        return leaf.astype(dtype) if is_float and leaf.dtype != dtype else leaf
+
+    return jax.tree.map(converted, tree)
+
+
+def divide(numerator: Any, denominator: Any, otherwise: Any = 0) -> Array:
+    """`numerator / denominator` where the denominator is positive, with no NaN in the gradient."""
+    xp, positive = namespace(denominator), denominator > 0
+    if xp is np and np.count_nonzero(positive) == np.size(positive):
+        return numerator / denominator
+    return xp.where(positive, numerator / xp.where(positive, denominator, 1), otherwise)
+
+
+def root(square: Array) -> Array:
+    """The square root, with a zero derivative at 0 in place of an infinite one."""
+    if on_host(square):
+        return np.sqrt(square)
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
+
+
+def shareable(array: np.ndarray, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """A copy, padded with zeros to `shape`, that XLA can use where it lies."""
+    shape = shape or array.shape
+    n_bytes = int(np.prod(shape)) * array.itemsize
+    spare = (np.empty if shape == array.shape else np.zeros)(n_bytes + _ALIGNMENT, np.uint8)
+    start = -spare.ctypes.data % _ALIGNMENT
+    result = spare[start : start + n_bytes].view(array.dtype).reshape(shape)
+    result[tuple(map(slice, array.shape))] = array
+    return result
+
+
+class cached_on_host(functools.cached_property[T]):
+    """A property that is computed once for NumPy data. A tracer must not outlive its trace."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        value = self.func(instance)
+        if on_host(value):
+            vars(instance)[self.attrname] = value
+        return value

@@ -1,0 +1,53 @@
+"""Matrix products and factors, each in the form that its backend runs fastest."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax import lax
+
+from jaxlasso.backend.arrays import on_host
+from jaxlasso.backend.types import Array
+
+
+def times_transposed(few: Array, many: Array) -> Array:
+    """`few @ many.T`, for a vector or a few rows, and a matrix of many."""
+    if on_host(many) or few.ndim == 1 or len(few) == 1:
+        return (many @ few.T).T
+    # XLA on a CPU would fuse the transposition into the product, and be up to ten times slower.
+    return lax.optimization_barrier(many @ lax.optimization_barrier(few.T)).T
+
+
+def is_uniform(weights: Array) -> bool:
+    """Whether the weights are known to be all the same."""
+    return on_host(weights) and bool(weights.min() == weights.max())
+
+
+def weighted_gram(rows: Array, weights: Array) -> Array:
+    """`rows.T @ diag(weights) @ rows`."""
+    if not on_host(rows):
+        # A square root has no derivative at a weight of 0, and XLA makes no use of symmetry.
+        return rows.T @ (rows * weights[:, None])
+    # With the same array on both sides, NumPy computes only half of the product.
+    if is_uniform(weights):
+        return rows.T @ rows * weights[0]
+    rows = rows * weights[:, None] ** 0.5
+    return rows.T @ rows
+
+
+def cholesky(matrix: Array) -> Array:
+    """The lower factor, or NaN if the matrix is not positive definite."""
+    if not on_host(matrix):
+        return lax.linalg.cholesky(jnp.asarray(matrix), symmetrize_input=False)
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan)
+
+
+def cholesky_solve(lower: Array, rhs: Array) -> Array:
+    if not on_host(rhs):
+        return jax.scipy.linalg.cho_solve((lower.T, False), rhs)
+    # `cho_solve` is slower, and wakes SciPy's BLAS threads, which then compete with NumPy's.
+    solve = scipy.linalg.blas.dtrsv
+    return solve(lower.T, solve(lower.T, rhs, trans=1))

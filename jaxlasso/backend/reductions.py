@@ -1,0 +1,98 @@
+"""Sums, maxima and rankings, in the forms that XLA compiles and runs fastest."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxlasso.backend.arrays import on_host
+from jaxlasso.backend.indexing import padded
+from jaxlasso.backend.types import Array, abs
+
+
+def reduced(maxima: tuple = (), sums: tuple = ()) -> tuple[Array, ...]:
+    """Along the last axis, the maximum of each of `maxima`, then the sum of each of `sums`.
+
+    XLA compiles three kernels for each ordinary reduction, and one for all of these together.
+    The result has no reverse-mode derivative.
+    """
+    if on_host((maxima or sums)[0]):
+        return *map(maximum, maxima), *(x.sum(-1) for x in sums)
+    arrays = list(jnp.broadcast_arrays(*maxima, *sums))
+    starts = [np.array(-np.inf if i < len(maxima) else 0, x.dtype) for i, x in enumerate(arrays)]
+    operations = [lax.max] * len(maxima) + [lax.add] * len(sums)
+    if len(arrays) == 1:
+        # A lone one would be an ordinary reduction again, so it goes as two halves.
+        (array,), half = arrays, -(-arrays[0].shape[-1] // 2)
+        halves = tuple(jnp.split(padded(array, (*array.shape[:-1], 2 * half), starts[0]), 2, -1))
+        return (operations[0](*(reduced(halves) if maxima else reduced(sums=halves))),)
+
+    def combine(left: list, right: list) -> list:
+        return [op(a, b) for op, a, b in zip(operations, left, right, strict=True)]
+
+    return tuple(lax.reduce(arrays, starts, combine, [arrays[0].ndim - 1]))
+
+
+def count(flags: Array) -> Array:
+    """How many of a vector's entries are not 0, as an int32."""
+    if on_host(flags):
+        return np.int32(np.count_nonzero(flags))  # type: ignore[return-value]
+    return reduced(sums=((flags != 0).astype("int32"),))[0]
+
+
+def maximum(values: Array) -> Array:
+    """The largest value along the last axis."""
+    if on_host(values):
+        return np.maximum.reduce(values, -1, initial=-np.inf)
+    return _maximum(values)
+
+
+def peak(values: Array) -> Array:
+    """The largest magnitude along the last axis, or 0 if it is empty."""
+    if on_host(values):
+        return np.maximum.reduce(abs(values), -1, initial=0)
+    return _maximum(abs(values))
+
+
+def total(values: Array) -> Array:
+    """The sum along the last axis."""
+    return np.add.reduce(values, -1) if on_host(values) else _total(values)
+
+
+def dot(left: Array, right: Array) -> Array:
+    """The inner product along the last axis."""
+    return np.vecdot(left, right) if on_host(left) and on_host(right) else _total(left * right)
+
+
+_total = jax.custom_jvp(lambda values: reduced(sums=(values,))[0])
+_total.defjvps(lambda tangent, total, values: tangent.sum(-1))
+_maximum = jax.custom_jvp(lambda values: reduced((values,))[0])
+_maximum.defjvps(lambda tangent, _, values: jax.jvp(lambda x: x.max(-1), (values,), (tangent,))[1])
+
+
+def argmin(values: Array) -> Array:
+    """The position of the least of some float64 values."""
+    if on_host(values):
+        return values.argmin()  # type: ignore[return-value]
+
+    # On JAX 0.10, `lax.argmin` cannot lower float64 inside a float32 program.
+    def lesser(left: tuple, right: tuple) -> tuple:
+        first = (left[0] < right[0]) | ((left[0] == right[0]) & (left[1] < right[1]))
+        return lax.min(left[0], right[0]), lax.select(first, left[1], right[1])
+
+    positions = jnp.arange(len(values), dtype="int32")
+    return lax.reduce((values, positions), (np.float64("inf"), np.int32(0)), lesser, [0])[1]
+
+
+def largest(scores: Array, size: int) -> Array:
+    """The positions of the `size` largest scores, best first, and equal ones in order.
+
+    JAX ranks them only to float32's precision.
+    """
+    if not on_host(scores):
+        # XLA's top_k is ten times faster in float32.
+        return lax.top_k(scores.astype(jnp.float32), size)[1]
+    if not 0 < 2 * size <= len(scores):
+        return (-scores).argsort(stable=True)[:size]
+    best = np.sort(scores.argpartition(-size)[len(scores) - size :])
+    return best[(-scores[best]).argsort(stable=True)]

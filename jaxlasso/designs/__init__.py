@@ -1,0 +1,1 @@
+"""How `X` is held: dense, sparse, or as a Gram matrix."""

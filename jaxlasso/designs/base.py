@@ -1,0 +1,201 @@
+"""The interface through which every solver reaches `X`.
+
+Solvers see the matrix `Z = (X - offset) / norm`, whose columns have a weighted mean square of 1
+(or 0, if constant), and coefficients on that scale. Arrays may have leading batch axes.
+"""
+
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from jaxlasso.backend.arrays import as_type, divide, namespace, root
+from jaxlasso.backend.flow import stack_map
+from jaxlasso.backend.indexing import spread_out, take
+from jaxlasso.backend.reductions import dot
+from jaxlasso.backend.types import Array, PerFeature, PerRow, pytree
+from jaxlasso.designs.preconditioners import Diagonal, Preconditioner
+
+
+@pytree
+class Scaling:
+    """How the columns of `X` become those of `Z`."""
+
+    offset: PerFeature
+    norm: PerFeature
+    inverse_norm: PerFeature
+    spread: PerFeature
+    """What `standardize=True` divides by: the standard deviation, or the norm where that is 0."""
+
+    @classmethod
+    def of(cls, mean: Array, variance: Array, fit_intercept: bool) -> Self:
+        xp = namespace(mean)
+        spread = root(variance)
+        if fit_intercept:
+            return cls(mean, spread, divide(1, spread), spread)
+        norm = root(variance + mean**2)
+        return cls(xp.zeros_like(mean), norm, divide(1, norm), xp.where(spread > 0, spread, norm))
+
+    def subset(self, features: Array) -> Self:
+        return type(self)(*(take(values, features) for values in vars(self).values()))
+
+
+def centre(y: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted mean along the last axis, and `y` less that: exactly 0 if `y` is constant."""
+    mean = dot(y, weights)
+    mean = mean + dot(y - mean[..., None], weights)
+    return mean, y - mean[..., None]
+
+
+class Columns(Protocol):
+    """Some columns of `Z`, or all of them, known by their two products."""
+
+    def apply(self, coef: Array) -> Array:
+        """The fitted values, `Z @ coef`."""
+
+    def correlate(self, residual: Array) -> Array:
+        """The weighted mean product of `residual` with each column."""
+
+
+@pytree
+class Design:
+    """A design matrix. A new kind needs `apply` and `correlate`; the rest make it faster."""
+
+    scaling: Scaling
+
+    def apply(self, coef: Array) -> Array:
+        raise NotImplementedError
+
+    def correlate(self, residual: Array) -> Array:
+        raise NotImplementedError
+
+    def gram_product(self, coef: Array) -> Array:
+        return self.correlate(self.apply(coef))
+
+    def coordinate(self, feature: Array, residual: Array) -> tuple[Array, Array]:
+        """One column of `Z`, and its correlation with `residual`."""
+        raise NotImplementedError
+
+    def preconditioner(self, ridges: Array, support: Array) -> Preconditioner:
+        """An approximate inverse of `Z'Z + diag(ridges)` on `support`."""
+        return Diagonal.of(ridges, support)
+
+    # Other forms of the same design.
+
+    def screen(self) -> tuple[Columns, Any]:
+        """Products that may be faster, and their error for each unit of the vector's size."""
+        return self, 0.0
+
+    def differentiable(self) -> Columns:
+        """Products that are cheap to transpose, and whose derivatives are finite."""
+        return self
+
+    def widened(self) -> "Design":
+        """The form that computes in float64."""
+        return as_type(self, np.float64)
+
+    def for_products(self) -> "Design":
+        """The form that suits hundreds of products, even if that takes a copy."""
+        return self
+
+    def for_device(self) -> "Design":
+        """A form that JAX can compile for."""
+        return self
+
+    def summarised(self) -> "Design":
+        """The form that holds only the Gram matrix, if `can_summarise`."""
+        raise NotImplementedError
+
+    # What the plan needs to know.
+
+    @property
+    def n_features(self) -> int:
+        return self.scaling.norm.shape[-1]
+
+    @property
+    def n_rows(self) -> int:
+        """The length of a residual."""
+        return self.n_features
+
+    @property
+    def can_summarise(self) -> bool:
+        return False
+
+    @property
+    def gram_limit(self) -> int:
+        """The largest working set whose Gram matrix is worth its time and memory."""
+        return self.n_features
+
+    @property
+    def subset_size(self) -> int:
+        """The most columns that `restricted` takes, or 0 if it is not worth having."""
+        return 0
+
+    # A working set is a vector `features` of column numbers. A vacant slot holds `n_features`, and
+    # acts as a column of zeros. A design may keep what it likes about the set in a cache, which
+    # may have more slots than `features`.
+
+    def fitting(self, features: Array) -> Array:
+        """As many of `features`, from the first on, as `restricted` has room for, in any order."""
+        return features
+
+    def restricted(self, features: Array) -> "Design":
+        """The design of some columns alone."""
+        raise NotImplementedError
+
+    def resized_cache(self, cache: Any, capacity: int) -> Any:
+        """`cache` for a set with more slots, or a new one in place of None."""
+        return None
+
+    def cached(self, cache: Any, features: Array, slots: Array) -> Any:
+        """`cache`, after the features at `slots` have changed."""
+        return cache
+
+    def gram_rows(self, cache: Any, features: Array, slots: Array) -> Array:
+        """The rows at `slots` of the working set's Gram matrix."""
+        xp = namespace(features)
+
+        def gram_row(feature: Array) -> Array:
+            unit = xp.arange(self.n_features, dtype="int32") == feature
+            return take(self.gram_product(unit.astype(self.scaling.norm.dtype)), features)
+
+        return stack_map(gram_row, take(features, slots))
+
+    def columns(self, cache: Any, features: Array) -> Columns:
+        """The working set's columns, with products as exact as `apply` and `correlate`."""
+        return IndexedColumns(self, features)
+
+    def gram(self, features: Array) -> tuple[Any, Array]:
+        """A cache for a new working set, and its Gram matrix."""
+        slots = namespace(features).arange(len(features), dtype="int32")
+        cache = self.cached(self.resized_cache(None, len(features)), features, slots)
+        return cache, self.gram_rows(cache, features, slots)
+
+
+@pytree
+class IndexedColumns:
+    """Some columns of a design, through its products with all of them."""
+
+    design: Any
+    features: Array
+
+    @property
+    def weights(self) -> Array:
+        return self.design.weights
+
+    def apply(self, coef: Array) -> Array:
+        return self.design.apply(spread_out(coef, self.features, self.design.n_features))
+
+    def correlate(self, residual: Array) -> Array:
+        return take(self.design.correlate(residual), self.features)
+
+
+@pytree
+class RowDesign(Design):
+    """A design with its rows at hand, so that a residual has an entry for each."""
+
+    weights: PerRow
+    """Row weights that sum to 1."""
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.weights)

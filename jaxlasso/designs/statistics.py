@@ -1,0 +1,92 @@
+"""Means, variances and cross products of a dense matrix, in the type of the row weights.
+
+Rows are shifted before they are multiplied, so a mean that dwarfs its spread costs no digits. They
+are read in blocks, so a float32 matrix is summed in float64 without a copy.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxlasso.backend.arrays import huge, namespace, on_host
+from jaxlasso.backend.blocks import PRODUCT_ROWS, sum_over_blocks, weighted_squares, weighted_sums
+from jaxlasso.backend.indexing import take
+from jaxlasso.backend.linalg import is_uniform, weighted_gram
+from jaxlasso.backend.reductions import largest
+from jaxlasso.backend.types import Array, PerFeature, Scalar, abs, pytree
+from jaxlasso.designs.gram import require_room_for_gram
+
+# A mean of up to this many standard deviations can be subtracted after a product.
+_HARMLESS_OFFSET = 4
+# Entries that cost less to shift than to find out whether they need it.
+_SMALL = 2**13
+
+
+@pytree
+class ColumnStatistics:
+    mean: PerFeature
+    variance: PerFeature
+    """Exactly 0 for a constant column."""
+    covariance: Array
+    """With each target."""
+    finite: Scalar
+    """False if some row holds a NaN or an infinity, even one of weight 0."""
+
+
+def finite_where_ignored(values: Array, weights: Array) -> Array:
+    """`values`, with 0 for those of weight 0 that would spoil a sum, such as NaN."""
+    return namespace(values).where((weights > 0) | (abs(values) < huge(weights.dtype)), values, 0)
+
+
+def shifted(block: Array, weights: Array, shift: Array, masked: bool) -> Array:
+    """`block - shift`. If `masked`, its rows of weight 0 may hold anything."""
+    block = block - shift
+    return finite_where_ignored(block, weights[:, None]) if masked else block
+
+
+def is_near_zero(mean: Array, variance: Array) -> bool:
+    """Whether every mean is known to be small enough to subtract after a product."""
+    return on_host(mean) and bool((mean * mean <= _HARMLESS_OFFSET**2 * variance).all())
+
+
+def column_statistics(X: Array, targets: Array, weights: Array, weighted: bool) -> ColumnStatistics:
+    """For `targets` of shape `(rows,)` or `(targets, rows)`. Unless `weighted`, no weight is 0."""
+    xp, pulls, finite = namespace(X), targets * weights, np.True_
+    if on_host(X) and X.dtype == weights.dtype and X.size > _SMALL:
+        # NumPy's plain products are twice as fast as shifted ones.
+        mean = weights @ X
+        variance = weighted_squares(weights, X) - mean * mean
+        if is_near_zero(mean, variance):
+            covariance = pulls @ X - pulls.sum(-1, keepdims=True) * mean
+            return ColumnStatistics(mean, variance, covariance, finite)  # type: ignore[arg-type]
+    row = X[:1]
+    if weighted:
+        finite = xp.isfinite(weights.astype(X.dtype) @ X).all()
+        row = take(X, largest(weights, 1), axis=0)
+    # Shifted by one of its own values, a constant column is exactly 0.
+    shift = row[0].astype(weights.dtype)
+    sums = functools.partial(_shifted_sums, masked=weighted)
+    drift, squares, products = sum_over_blocks(sums, X, (weights, pulls.T), (shift,))
+    covariance = products - pulls.sum(-1, keepdims=True) * drift
+    variance = xp.maximum(squares - drift * drift, 0)
+    return ColumnStatistics(shift + drift, variance, covariance, finite)  # type: ignore[arg-type]
+
+
+def _shifted_sums(X: Array, weights: Array, pulls: Array, shift: Array, masked: bool) -> Any:
+    block = shifted(X, weights, shift, masked)
+    squares = weighted_squares(weights, block)
+    return weighted_sums(weights, block), squares, weighted_sums(pulls, block)
+
+
+def cross_products(X: Array, weights: Array, offset: Array, spread: Array, masked: bool) -> Array:
+    """The weighted mean products of the columns of `X - offset`. `offset` is their mean, or 0."""
+    require_room_for_gram(X.shape[1])
+    if X.dtype == weights.dtype and is_uniform(weights) and is_near_zero(offset, spread * spread):
+        return weighted_gram(X, weights) - offset[:, None] * offset
+    products = functools.partial(_shifted_products, masked=masked)
+    return sum_over_blocks(products, X, (weights,), (offset,), size=PRODUCT_ROWS)
+
+
+def _shifted_products(X: Array, weights: Array, shift: Array, masked: bool) -> Array:
+    return weighted_gram(shifted(X, weights, shift, masked), weights)

@@ -1,0 +1,1 @@
+"""What is minimised: losses, penalties, and the one test of optimality."""

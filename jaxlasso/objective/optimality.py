@@ -1,0 +1,177 @@
+"""The duality gap, and the one test that decides whether an `"auto"` answer is right.
+
+At the optimum, each non-zero coefficient's correlation balances the penalty's gradient, and no
+other correlation exceeds its threshold. A small gap does not show that the coefficients are close
+to it: along nearly dependent columns, very different ones have almost the same objective. So the
+test also bounds how far each could still move, by the inverse Hessian, with rounding counted in.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxlasso.backend.arrays import divide, epsilon, namespace
+from jaxlasso.backend.flow import jit_on_device, known
+from jaxlasso.backend.indexing import put
+from jaxlasso.backend.reductions import maximum, reduced
+from jaxlasso.backend.types import Array, PerAlpha, PerAlphaAndSlot, abs, pytree, replace
+from jaxlasso.objective.losses import Evaluation, Loss
+from jaxlasso.objective.penalties import Penalty
+from jaxlasso.objective.problem import Problem
+
+# Units in the last place that a computed correlation may be off by, for 4- and 8-byte numbers.
+# Too few stall a solve and too many blunt it, which only the float32 step functions have to fear.
+_ROUNDING_ULPS = {4: 2, 8: 32}
+# The share of `tol` that each of the separate sources of error may take.
+_SHARE_OF_TOL = 0.25
+# A threshold must be this many times the doubt in a correlation before a tie with it is believed.
+# Once the support has full rank every column is dependent, and chance ties are far more likely.
+_TIE_MARGIN = 1e2
+_TIE_MARGIN_AT_FULL_RANK = 1e6
+# Nor is it believed unless the doubt is below this share of y. A wider one, as from huge
+# coefficients that cancel, could hide a column that is only nearly dependent.
+_TIE_RESOLUTION = 2e-11
+
+RESOLUTION = 1e-10
+"""The relative precision that float64 is asked for. A smaller `tol` is met as far as it allows."""
+DEPENDENT = 1e-13
+"""A column counts as dependent if others explain all but this share of its variance."""
+
+
+def rounding(loss: Loss, coef: Array) -> Array:
+    """The most that the floating-point type can change a correlation at `coef`."""
+    return _ROUNDING_ULPS[coef.dtype.itemsize] * epsilon(coef.dtype) * loss.size(coef)
+
+
+def imbalance(penalty: Penalty, coef: Array, correlation: Array) -> Array:
+    """Minus the objective's gradient in the non-zero coefficients, and 0 for the others."""
+    return (correlation - penalty.gradient(coef)) * (coef != 0)
+
+
+def relative(loss: Loss, gap: Array) -> Array:
+    """`gap` over the objective at 0, with 0/0 = 0."""
+    if known(loss.null_value > 0):
+        return gap / loss.null_value
+    return divide(gap, loss.null_value, otherwise=namespace(gap).where(gap == 0, gap, np.inf))
+
+
+def duality_gap(
+    loss: Loss, penalty: Penalty, coef: Array, value: Array, correlation: Array, slack: Array
+) -> Array:
+    """The relative gap whose dual point is the residual, scaled until feasible within `slack`."""
+    slack = slack[..., None]
+    scale = penalty.dual_scale(correlation, slack)
+    gap = penalty.dual_gap(coef, scale[..., None] * correlation, slack)
+    return relative(loss, gap + loss.dual_gap(value, scale))
+
+
+@pytree
+class Sensitivity:
+    """What an inner solver's inverse Hessian says of its answers."""
+
+    step: PerAlpha
+    """The largest entry of a Newton step on the support."""
+    amplification: PerAlpha
+    """The size of the inverse: how far a change in a correlation can move a coefficient."""
+    pivots: PerAlphaAndSlot
+    """The curvature along each zero coefficient, if the support adjusts: at least this."""
+
+
+@pytree
+class Outside:
+    """The features that are not in the working set, and so are 0."""
+
+    excess: PerAlpha
+    """The most by which a correlation exceeds its threshold."""
+    error: PerAlpha
+    """How far that may be off, if the correlations were only screened."""
+    threshold: PerAlpha
+    """The least of their `tie_thresholds`."""
+
+
+@jit_on_device
+def outside_of(
+    problem: Problem, features: Array, alphas: Array, correlation: Array, error: Array
+) -> Outside:
+    """What the test needs of the features that are not among `features`."""
+    xp, ignored = namespace(alphas), put(problem.penalty.excluded, features, True)
+    excess = maximum(
+        replace(problem.penalty, ridges=None, excluded=ignored).times(alphas).excess(correlation)
+    )
+    if known((abs(excess) > error + (RESOLUTION * problem.loss.null_value) ** 0.5).all()):
+        return Outside(excess, error, 0 * alphas)  # None is near enough to tie.
+    least = -maximum(xp.where(ignored, -np.inf, -problem.penalty.tie_thresholds()))
+    return Outside(excess, error, xp.where(alphas > 0, alphas * least, np.inf))
+
+
+@pytree
+class Verdict:
+    certified: PerAlpha
+    gap: PerAlpha
+    """The gap on the working set, which is the whole gap of a certified answer."""
+    objective: PerAlpha
+    defect: PerAlpha
+    """How far the answer is from passing, to tell whether rounds still help."""
+
+
+def certify(
+    problem: Problem,
+    penalty: Penalty,
+    coef: Array,
+    evaluation: Evaluation,
+    sensitivity: Callable[[Array], Sensitivity],
+    outside: Outside | None,
+    tol: Array,
+) -> Verdict:
+    """Judge each row of `coef`, given per slot of a working set, at its row of `penalty`.
+
+    `sensitivity` is the inner solver's, as a function of the imbalance.
+    """
+    loss, rank = problem.loss, problem.data.n_rows - problem.data.fit_intercept
+    xp, size, eps = namespace(coef), loss.size(coef), epsilon(np.float64)
+    objective = evaluation.value + penalty.value(coef)
+    if outside is not None and known(outside.excess[0] > RESOLUTION * size[0] + outside.error[0]):
+        # A feature outside violates, so nothing is certified, and the gap is never read.
+        return Verdict(xp.zeros(len(coef), bool), objective, objective, outside.excess)
+
+    is_zero, imbalances = coef == 0, imbalance(penalty, coef, evaluation.correlation)
+    excess = xp.where(is_zero, penalty.excess(evaluation.correlation), -np.inf)
+    largest, unbalanced, worst, n_zeros = reduced(
+        (abs(coef), abs(imbalances), excess), (is_zero + 0.0,)
+    )
+    inverse, floor = sensitivity(imbalances), _ROUNDING_ULPS[8] * eps * size
+    allowed = _SHARE_OF_TOL * xp.maximum(tol, RESOLUTION) * largest + 4 * floor
+
+    # The support: neither a Newton step nor rounding may move it far. An error in the fitted values
+    # is like one in y, so it is amplified by only the square root of the inverse.
+    root_amplification = xp.sqrt(inverse.amplification)
+    blur = evaluation.noise * inverse.amplification + eps * size * root_amplification
+    passes = (blur <= allowed) & (inverse.step <= _SHARE_OF_TOL * tol * largest + floor + blur)
+
+    # A zero: its correlation is clear of the threshold, or so close that it could barely move, or
+    # it ties. A tie is a dependent column, such as a copy, so the solution is not unique.
+    doubt = floor + 2 * (evaluation.noise + unbalanced)
+
+    # Finishing the support's last digits would change the other correlations by up to this much.
+    drift = 2 * xp.sqrt(inverse.step * unbalanced) + evaluation.noise * root_amplification
+
+    def may_move(excess: Array, threshold: Array, pivots: Any, band: Array) -> Array:
+        """For arrays with the alphas on their last axis, and correlations known within `band`."""
+        margin = xp.where(coef.shape[-1] - n_zeros < rank, _TIE_MARGIN, _TIE_MARGIN_AT_FULL_RANK)
+        ties = (band**2 <= _TIE_RESOLUTION**2 * loss.null_value) & (
+            pivots <= DEPENDENT * inverse.amplification
+        )
+        ties = ties & (abs(excess) <= band) & (threshold > margin * band)
+        return ~ties & ~(excess + band + drift <= allowed * xp.maximum(pivots, 0))
+
+    if not known((worst <= -doubt - drift).all()):
+        movers = may_move(excess.T, penalty.tie_thresholds().T, inverse.pivots.T, doubt)
+        passes &= maximum(movers.T + 0.0) == 0
+    if outside is not None:
+        passes &= ~may_move(outside.excess, outside.threshold, 0, doubt + outside.error)
+        worst = xp.maximum(worst, outside.excess)
+
+    slack = xp.minimum(doubt, RESOLUTION * size + 2 * evaluation.noise)
+    gap = duality_gap(loss, penalty, coef, evaluation.value, evaluation.correlation, slack)
+    return Verdict(passes & (gap <= tol), gap, objective, xp.maximum(worst, inverse.step + blur))

@@ -1,0 +1,117 @@
+"""A loss on a design, plus a penalty."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from jaxlasso.backend.arrays import as_type, huge, namespace
+from jaxlasso.backend.flow import jit_on_device
+from jaxlasso.backend.types import Array, Scalar, abs, pytree, replace, static
+from jaxlasso.designs.base import Design
+from jaxlasso.designs.preconditioners import Preconditioner
+from jaxlasso.objective.data import Data
+from jaxlasso.objective.losses import Loss
+from jaxlasso.objective.penalties import Penalty
+
+
+@pytree
+class PenaltyOptions:
+    """The options that shape the penalty, in the user's units."""
+
+    l1_ratio: Scalar
+    weights: Array | None = None
+    adaptive_weights: Array | None = None
+    standardize: bool = static(default=False)
+    positive: bool = static(default=False)
+    has_l1: bool = static(default=True)
+    """False if `l1_ratio` is known to be 0."""
+    has_ridge: bool = static(default=True)
+    """False if it is known to be 1."""
+
+
+@pytree
+class Problem:
+    """A Lasso problem. Built by `make_problem`, and passed to the step functions.
+
+    Attributes:
+        alpha: The strength of the penalty. `dataclasses.replace` gives the problem at another.
+    """
+
+    data: Data
+    penalty: Penalty
+    """At an alpha of 1."""
+    alpha: Array
+    """One number for the step functions, and a vector for a solve."""
+    valid: Scalar
+    preconditioner: Preconditioner | None = None
+    """For a smooth penalty at one alpha, if a batch of targets shares one."""
+
+    @property
+    def design(self) -> Design:
+        return self.data.design
+
+    @property
+    def loss(self) -> Loss:
+        return self.data.loss
+
+    def summarised(self) -> Self:
+        return replace(self, data=self.data.summarised())
+
+    def for_products(self) -> Self:
+        """The same problem in the form that suits a long run of products."""
+        design = self.design.for_products()
+        return replace(self, data=replace(self.data, design=design, rows=None))
+
+    def widened(self) -> Self:
+        """The same problem in float64, with no copy of `X`."""
+        rest = as_type(replace(self, data=replace(self.data, design=None)), float)
+        return replace(rest, data=replace(rest.data, design=self.design.widened()))
+
+    def for_steps(self, dtype: Any) -> Self:
+        """The same problem for the step functions, which are compiled and work in `dtype`."""
+        xp, penalty, limit = namespace(self.valid), self.penalty, huge(dtype)
+        ridges = None if penalty.ridges is None else xp.minimum(penalty.ridges, limit)
+        penalty = replace(penalty, thresholds=xp.minimum(penalty.thresholds, limit), ridges=ridges)
+        # A float32 Gram matrix has too few digits to stand in for the rows.
+        design, loss = (dtype != np.float64 and self.data.rows) or (self.design, self.loss)
+        data = replace(self.data, design=design.for_products().for_device(), loss=loss, rows=None)
+        return as_type(replace(self, data=data, penalty=penalty), dtype)
+
+    def in_user_units(self, coef: Array) -> tuple[Array, Array]:
+        """The slopes and the intercept that scaled coefficients stand for."""
+        slopes = coef * self.design.scaling.inverse_norm
+        return slopes, self.loss.offset - slopes @ self.design.scaling.offset
+
+    def starting_point(self, init: Array, feasible: bool = True) -> Array:
+        """Scaled coefficients from `init`, in the user's units: 0 if it is not finite."""
+        xp, coef = namespace(init), init * self.design.scaling.norm
+        coef = xp.where((abs(coef) < huge(coef.dtype)).all(), coef, 0)
+        return self.penalty.feasible(coef) if feasible else coef
+
+
+@jit_on_device
+def penalise(data: Data, options: PenaltyOptions, alpha: Array) -> Problem:
+    scaling, l1_ratio = data.design.scaling, options.l1_ratio
+    xp, limit = namespace(scaling.norm), huge(scaling.norm.dtype)
+    unit = scaling.inverse_norm * scaling.spread if options.standardize else scaling.inverse_norm
+    l1 = l2 = unit
+    excluded = scaling.inverse_norm == 0
+    valid = data.valid & (l1_ratio >= 0) & (l1_ratio <= 1)
+
+    if options.weights is not None:
+        infinite = xp.isinf(options.weights)
+        l1 = l2 = unit * xp.where(infinite, 1, options.weights)
+        excluded = excluded | infinite
+        valid = valid & (options.weights >= 0).all()
+    if options.adaptive_weights is not None:
+        infinite = xp.isinf(options.adaptive_weights)
+        l1 = l1 * xp.where(infinite, 1, options.adaptive_weights)
+        penalised = True if options.weights is None else options.weights > 0
+        excluded = excluded | (infinite & penalised)
+        valid = valid & (options.adaptive_weights >= 0).all()
+
+    thresholds = xp.minimum(l1_ratio * l1, limit)
+    ridges = xp.minimum((1 - l1_ratio) * l2 * unit, limit) if options.has_ridge else None
+    smooth = not (options.has_l1 or options.positive)
+    penalty = Penalty(thresholds, ridges, excluded, options.positive, smooth)
+    return Problem(data, penalty, alpha, valid)

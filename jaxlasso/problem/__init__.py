@@ -1,1 +1,0 @@
-"""The objective, its certificate, and the design matrix."""

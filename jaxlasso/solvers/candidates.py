@@ -1,0 +1,103 @@
+"""Choosing the features that the next round's working set should hold."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.flow import jit_on_device, known
+from jaxlasso.backend.indexing import padded, put, room_for, take
+from jaxlasso.backend.reductions import count, largest, maximum
+from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree
+from jaxlasso.objective.problem import Problem
+from jaxlasso.solvers.plan import Stage
+
+# Candidates admitted in a round, at least. More save passes over X; fewer save Gram products.
+_MIN_QUOTA = 32
+# The most for block pivots, until the support is four times that. A trial costs about its square.
+_LARGE_BLOCK = 96
+# Entries that cost less to gather than a round's calls to NumPy do.
+_CHEAP_ENTRIES = 16_000
+# A feature is worth a slot if it would enter within this share of alpha.
+_NEAR = 0.1
+# Scores are ranked in float32. This factor keeps their differences inside its range.
+_SCORE_SCALE = 1e15
+
+
+@pytree
+class Candidates:
+    """How much each feature deserves a slot."""
+
+    score: PerFeature
+    """Above 0 for a violator, infinite in the support, and minus that if it is excluded."""
+    alpha: Scalar
+    unit: Scalar
+    """A feature would enter at `alpha + unit * score`."""
+    n_support: Scalar
+    n_violators: Scalar
+    score_per_pull: PerFeature
+    """The score that each unit of a feature's pull earns."""
+
+    @staticmethod
+    @jit_on_device
+    def of(problem: Problem, alpha: Array, coef: Array, correlation: Array) -> "Candidates":
+        xp, thresholds = namespace(coef), problem.penalty.thresholds
+        least = -maximum(-xp.where(thresholds > 0, thresholds, 1))
+        unit = (2 * problem.loss.null_value) ** 0.5 / least / _SCORE_SCALE + 1e-300
+        # Features with no threshold go before all others, in the order of their correlations.
+        score_per_pull = 1 / (unit * xp.maximum(thresholds, least / _SCORE_SCALE**0.5))
+        # `updated` reads only the unit and the score per pull. The rest are placeholders.
+        unranked = Candidates(score_per_pull, alpha, unit, alpha, alpha, score_per_pull)
+        return unranked.updated(problem, alpha, coef, correlation)
+
+    def updated(self, problem: Problem, alpha: Array, coef: Array, correlation: Array) -> Self:
+        """Rank features by the alpha at which `correlation` would bring them in."""
+        xp, penalty, in_support = namespace(coef), problem.penalty, coef != 0
+        score = penalty.pull(correlation) * self.score_per_pull - alpha / self.unit
+        score = xp.where(in_support, np.inf, xp.where(penalty.excluded, -np.inf, score))
+        n_support = count(in_support)
+        return type(self)(
+            score, alpha, self.unit, n_support, count(score > 0) - n_support, self.score_per_pull
+        )
+
+    def best_outside(self, features: Array) -> Array:
+        """The largest alpha at which a feature that is not among `features` would enter."""
+        return self.alpha + self.unit * maximum(put(self.score, features, -np.inf))
+
+    def quota(self, problem: Problem, stage: Stage) -> Any:
+        """How many to admit to a tableau."""
+        n_rows, n_features = problem.design.n_rows, problem.design.n_features
+        if stage.method != "blocks":
+            xp, batch = namespace(self.score), batch_size(stage)
+            wanted = xp.minimum(self.n_violators, self.n_support // 2)
+            return xp.maximum((wanted + batch // 2) // batch, 1) * batch
+        # A pass costs in proportion to the columns. A Gram matrix's rows cost almost nothing.
+        size, cheap = int(self.n_support), np.inf if problem.data.rows else _CHEAP_ENTRIES / n_rows
+        quota = max(size, n_features**0.5, min(cheap, 2 * _MIN_QUOTA))
+        quota = min(quota, max(_LARGE_BLOCK, size / 4), int(self.n_violators))
+        if problem.penalty.ridges is None and n_rows < n_features:
+            quota = min(quota, max(n_rows - size, _MIN_QUOTA))
+        return np.int32(max(quota, _MIN_QUOTA // 2))
+
+    def exchanges(
+        self, features: Array, basic: Array, size: Any, length: int, quota: Any
+    ) -> tuple[Array, Array, Any]:
+        """Slots, the features that should take them, and how many of those pairs count.
+
+        Each takes a vacant one among the first `size`, or that of a worse non-basic feature.
+        """
+        xp, offered = namespace(self.score), put(self.score, features, -np.inf)
+        held = xp.where(features < len(offered), take(self.score, features), -np.inf)
+        held = padded(xp.where(basic, np.inf, held), (length,), -np.inf)
+        if not known(size == length):
+            held = xp.where(xp.arange(length, dtype="int32") < size, held, np.inf)
+        entering = largest(offered, room_for(quota, length))
+        slots, offers = largest(-held, len(entering)), take(offered, entering)
+        # One batch costs as much as a round, so none is taken for features far from entering.
+        is_worthwhile = (offers[0] * self.unit > -_NEAR * self.alpha) | (count(basic) == 0)
+        return slots, entering, xp.minimum(count(offers > take(held, slots)), quota) * is_worthwhile
+
+
+def batch_size(stage: Stage) -> int:
+    """JAX admits features this many at a time. More is faster for each, but pads more."""
+    return min(_MIN_QUOTA * (1 + stage.capacity // 1000), 4 * _MIN_QUOTA, stage.capacity)

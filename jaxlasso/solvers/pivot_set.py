@@ -1,0 +1,254 @@
+"""The working set that keeps a tableau, and solves on it by pivots."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.flow import (
+    at_capacity,
+    capacity_for,
+    choose,
+    cond,
+    in_batches,
+    known,
+    updated_at_capacity,
+)
+from jaxlasso.backend.indexing import (
+    at,
+    padded,
+    put,
+    resized,
+    room_for,
+    take,
+    with_rows_and_columns,
+    with_start,
+)
+from jaxlasso.backend.kernels import compiled_for_numpy
+from jaxlasso.backend.reductions import count, peak, reduced
+from jaxlasso.backend.types import Array, PerSlot, Scalar, abs, assert_shapes, pytree, replace
+from jaxlasso.objective.losses import Evaluation
+from jaxlasso.objective.optimality import Sensitivity, imbalance, rounding
+from jaxlasso.objective.problem import Problem
+from jaxlasso.solvers import block_pivots, homotopy
+from jaxlasso.solvers.candidates import Candidates, batch_size
+from jaxlasso.solvers.plan import Stage, run_length, shared_capacity
+from jaxlasso.solvers.tableau import Tableau, newton_step, pivoted_rows
+from jaxlasso.solvers.working_set import Proposal, Task, WorkingSet
+
+# The tableau's ridge term serves down to this share of its alpha. Below, iterating on it is slow.
+_RIDGE_REACH = 0.5
+# That iteration aims this far inside `tol`.
+_INNER_PRECISION = 1e-3
+# A new feature's row is off by the rounding error times the size of the inverse, and its pivot may
+# be as small as one over that size. From this size on, new features get a new tableau.
+_FRAGILE = 1e7
+# A tableau is worn once its answer misses the true gradient by this share of the data's size.
+_WORN = 1e-5
+# Two inverses are about as large if they are within this factor.
+_SIMILAR = 100
+
+_NO_DAMAGE: Any = (np.False_,) * 4
+_follow = compiled_for_numpy(homotopy.follow)
+
+
+@pytree
+class PivotSet(WorkingSet):
+    cache: Any
+    """The design's own."""
+    tableau: Tableau
+    sign: PerSlot
+    """The side of 0 that each basic slot is on, and 0 for the others."""
+    size: Scalar
+    """How many slots, from the first, are in use. The work of a round depends on this alone."""
+    ridge_alpha: Scalar
+    """The alpha whose ridge term is on the tableau's diagonal."""
+    extended: Scalar
+    """Whether it has been updated through an explicit inverse: by new features, or by a block."""
+    fragile: Scalar
+    """Whether its inverse is so large that features which join it would get wrong rows."""
+    worn: Scalar
+    """Whether it can no longer be trusted, and must be begun again."""
+    ill_conditioned: Scalar
+    """Whether any tableau so far was fragile or begun again. Blocks are then too inexact."""
+
+    @classmethod
+    def start(cls, problem: Problem, stage: Stage, previous: Any) -> "PivotSet":
+        design, xp = problem.design, namespace(problem.alpha)
+        if previous is None or stage.complete:
+            nothing = xp.zeros(0, "int32"), None, xp.zeros((0, 0)), xp.zeros(0)
+            previous = cls(*nothing, xp.zeros((), "int32"), xp.zeros(()), *_NO_DAMAGE)
+        length = room_for(previous.size, stage.capacity)
+        return replace(
+            previous,
+            features=padded(previous.features, (length,), design.n_features),
+            cache=design.resized_cache(previous.cache, length),
+            tableau=padded(previous.tableau, (length, length)),
+            sign=padded(previous.sign, (length,)),
+        )
+
+    def renewed(
+        self,
+        problem: Problem,
+        stage: Stage,
+        alpha: Array,
+        stale: Array,
+        candidates: Candidates | None,
+    ) -> tuple[Self, Any]:
+        xp, n_features, ridges = namespace(alpha), problem.design.n_features, problem.penalty.ridges
+        reach: Any = 0.0
+        stale = stale | self.worn
+        if ridges is not None:
+            reach = _RIDGE_REACH * ridges.any()
+            stale |= alpha < reach * self.ridge_alpha
+        if candidates is not None and not known(~self.fragile):
+            stale |= self.fragile & (candidates.best_outside(self.features) > candidates.alpha)
+
+        def with_every_feature() -> Any:
+            features, size = xp.arange(n_features, dtype="int32"), xp.int32(n_features)
+            cache, gram = problem.design.gram(features)
+            gram = gram if ridges is None else gram + xp.diag(alpha * ridges)
+            return type(self)(features, cache, gram, xp.zeros(n_features), size, alpha, *_NO_DAMAGE)
+
+        if known(~stale):
+            return self, reach * self.ridge_alpha
+        if stage.complete:
+            result = cond(stale, with_every_feature, lambda: self)
+        else:
+            size = self.size * ~stale
+            kept = slice(room_for(size, stage.capacity))
+            result = replace(
+                self,
+                features=xp.where(stale, n_features, self.features[kept]),
+                tableau=self.tableau[kept, kept],
+                sign=self.sign[kept] * ~stale,
+                size=size,
+                ridge_alpha=choose(stale, alpha, self.ridge_alpha),
+                extended=self.extended & ~stale,
+                fragile=self.fragile & ~stale,
+            )
+        ill_conditioned = self.ill_conditioned | (stale & (self.size > 0))
+        return replace(result, ill_conditioned=ill_conditioned), reach * result.ridge_alpha
+
+    def selected(self, problem: Problem, stage: Stage, candidates: Candidates) -> Self:
+        xp, quota = namespace(self.sign), candidates.quota(problem, stage)
+        size = capacity_for(xp.maximum(candidates.n_support + quota, self.size), stage.sizes)
+        # After a renewal, the support itself has to come back in.
+        quota = (quota + candidates.n_support * (self.size == 0)) * ~self.fragile
+        if known(quota == 0):
+            return self
+        length = room_for(size, stage.capacity)
+        slots, entering, n_entering = candidates.exchanges(
+            self.features, self.sign != 0, size, length, quota
+        )
+
+        # A set is never empty, even if every feature is excluded.
+        n_entering = xp.maximum(n_entering, self.size == 0)
+
+        def admit(old: Self, slots: Array, entering: Array) -> Self:
+            length = max(len(old.features), room_for(slots.max() + 1, stage.capacity))
+            features = put(padded(old.features, (length,)), slots, entering)
+            sign = padded(old.sign, (length,))
+            cache = problem.design.cached(old.cache, features, slots)
+
+            def new_rows(size: int) -> tuple[Array, Array]:
+                gram_rows = problem.design.gram_rows(cache, features[:size], slots)
+                rows, corner = pivoted_rows(old.tableau, sign != 0, slots, gram_rows)
+                return padded(rows, (len(slots), length)), corner
+
+            rows, corner = at_capacity(new_rows, size, stage.sizes)
+            if problem.penalty.ridges is not None:
+                corner += xp.diag(old.ridge_alpha * take(problem.penalty.ridges, entering))
+            # Any asymmetry here would grow with every pivot.
+            tableau = with_rows_and_columns(old.tableau, slots, rows, (corner + corner.T) / 2)
+            return replace(old, features=features, cache=cache, tableau=tableau, sign=sign)
+
+        grown = in_batches(admit, self, (slots, entering), n_entering, batch_size(stage))
+        extended = self.extended | ((n_entering > 0) & (self.size > 0))
+        size = xp.minimum(size, len(grown.features)).astype("int32")
+        return replace(grown, size=size, extended=extended)
+
+    def _answers(self, problem: Problem, stage: Stage, task: Task) -> homotopy.Answers:
+        """Hand the task to the stage's inner solver."""
+        loss, ridges, start = problem.loss, problem.penalty.ridges, take(task.coef, self.features)
+        # With nothing pivoted the solve starts from 0, whatever the last round reached.
+        correlation = choose(count(self.sign) > 0, task.correlation, loss.null_correlation)
+        ridges = None if ridges is None else self.ridge_alpha * take(ridges, self.features)
+        subproblem = homotopy.Subproblem(
+            tableau=self.tableau,
+            sign=self.sign,
+            coef=start * abs(self.sign),
+            correlation=take(correlation, self.features),
+            thresholds=task.thresholds,
+            ridges=task.penalty.ridges,
+            tableau_ridges=ridges,
+            count=task.n_alphas,
+            slack=rounding(loss, task.coef),
+            precision=_INNER_PRECISION * task.tol,
+            positive=task.penalty.positive,
+        )
+        assert_shapes(self, subproblem)
+        if stage.method == "blocks":
+            # A ridge term makes any columns independent, so the rank is then no limit.
+            rank = problem.design.n_rows if ridges is None else 2 * len(start)
+            improved = not self.ill_conditioned and block_pivots.improve(subproblem, rank, start)
+            return improved or homotopy.follow(subproblem)
+
+        def solve(size: int, old: homotopy.Answers) -> homotopy.Answers:
+            capacity, part = shared_capacity(size), replace(subproblem, tableau=old.tableau)
+            new = _follow(
+                resized(part, slots=size), {"slots": capacity, "alphas": run_length(capacity)}
+            )
+            tableau = with_start(old.tableau, new.tableau)
+            return replace(resized(replace(new, tableau=None), slots=len(start)), tableau=tableau)
+
+        # The thresholds stand in for the answers, whose shape they have.
+        unsolved = homotopy.Answers(self.tableau, self.sign, task.thresholds, task.thresholds)
+        size = capacity_for(self.size, stage.capacities)
+        return updated_at_capacity(solve, unsolved, size, stage.capacities)
+
+    def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
+        xp, loss, answers = namespace(self.sign), problem.loss, self._answers(problem, stage, task)
+
+        def evaluate(size: int) -> tuple[Array, Evaluation]:
+            columns = problem.design.columns(self.cache, self.features[:size])
+            residual, inside = loss.evaluate(columns, answers.coef[:, :size])
+            return residual, replace(
+                inside, correlation=padded(inside.correlation, answers.coef.shape)
+            )
+
+        residual, evaluation = at_capacity(evaluate, self.size, stage.sizes)
+        support, diagonal, last = answers.coef != 0, answers.diagonal, task.n_alphas - 1
+        solved_for = replace(task.penalty, thresholds=task.thresholds)
+        miss = abs(imbalance(solved_for, answers.coef, evaluation.correlation))
+        amplification, miss = reduced((xp.where(support, abs(diagonal), 1), miss))
+        extended = self.extended | (stage.method == "blocks" and not self.ill_conditioned)
+        untrusted = ~(amplification < _FRAGILE) & extended
+
+        def sensitivity(imbalance: Array) -> Sensitivity:
+            def step_size(size: int) -> Array:
+                basic = answers.sign[:size] != 0
+                return peak(newton_step(answers.tableau[:size, :size], basic, imbalance[:, :size]))
+
+            # The tableau is the last answer's. It stands for those that were no worse conditioned.
+            similar = amplification <= _SIMILAR * at(amplification, last)
+            step = at_capacity(step_size, self.size, stage.capacities)
+            step = xp.maximum(step, peak(imbalance) * xp.where(similar, 1, amplification))
+            # A basic slot that is at 0 holds minus the inverse of its pivot.
+            pivots = xp.where(diagonal < -homotopy.SMALL_PIVOT, -1 / diagonal, diagonal)
+            return Sensitivity(
+                xp.where(untrusted, loss.size(answers.coef), step), amplification, pivots
+            )
+
+        missed = loss.is_quadratic & (at(miss, last) ** 2 > _WORN**2 * loss.null_value)
+        fragile, worn = at(amplification, last) >= _FRAGILE, at(untrusted, last) | missed
+        solved = replace(
+            self,
+            tableau=answers.tableau,
+            sign=answers.sign,
+            extended=extended,
+            fragile=fragile,
+            worn=worn,
+            ill_conditioned=self.ill_conditioned | fragile,
+        )
+        return solved, Proposal(answers.coef, residual, evaluation, sensitivity)

@@ -1,0 +1,201 @@
+"""Every routing decision: Gram matrix or rows, the working set's capacities, pivots or products.
+
+A plan is a tuple of stages. A solve starts on the first, and moves on when its support outgrows
+one. Under a trace all are compiled, and only those needed are run.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from jaxlasso.backend.arrays import namespace, on_host
+from jaxlasso.objective.problem import Problem
+
+ALPHAS_PER_PASS = 8
+"""Alphas that one pass over X checks. Up to about this many cost little more than one."""
+MAX_SHARED_GRAM = 4096
+"""The most columns whose Gram matrix is formed before it is known to be needed."""
+
+# The share of a working set that the support may fill, and the slots that are left for candidates
+# in any case.
+_FULLNESS = 0.85
+_SPARE_SLOTS = 16
+# An elastic net's support may outgrow the rows. Up to this multiple of them it still gets pivots.
+_RIDGE_EXCESS = 1.25
+# Below this capacity, pivots are not worth a stage.
+_SMALL_SET = 64
+# Up to this size, one capacity is compiled for every support.
+_ONE_CAPACITY = 192
+# How far each capacity is above the last. Closer ones waste less on vacant slots, and each takes a
+# second to compile. From a large size on, vacant slots cost so much that each is only doubled.
+_GROWTH = 3.5
+_LARGE_SET = 800
+# Where the least capacity is much of a tall design, one in this many columns is tried on the rows.
+_SHARE_ON_ROWS = 6
+# Numbers that XLA can allocate and clear in a negligible time.
+_FREE_STORAGE = 10**6
+# Capacities that NumPy paths compile their pivots for. They do not depend on the data's shape.
+_SHARED_CAPACITIES = (64, 192, 384, 640, 1024)
+
+# Costs, in entries of a tall matrix's Gram matrix: of a small fit, of each feature in it, and of
+# taking in one violator with its share of the passes.
+_FIT_COST = 12_000
+_FEATURE_COST = 15
+_VIOLATOR_COST = 1000
+# A Gram matrix of this many multiplications is too cheap to think about.
+_CHEAP_GRAM = 2**25
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    method: Literal["blocks", "pivots", "products"]
+    """The inner solver."""
+    capacities: tuple[int, ...]
+    """The sizes that the inner solver is compiled for. It takes the least that is enough."""
+    room: int
+    """The largest support that stays on this stage."""
+    gram: bool = False
+    """Whether to work from the whole Gram matrix, and not from the rows."""
+    complete: bool = False
+    """Whether the set holds every feature from the start, so that none is selected."""
+
+    @property
+    def capacity(self) -> int:
+        return self.capacities[-1]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The lengths for products with the working set: more, since they are cheap to compile."""
+        if self.complete or self.capacity <= _ONE_CAPACITY:
+            return self.capacities
+        return tuple(sorted({min(_SMALL_SET, self.capacities[0]), *self.capacities}))
+
+    def longest_run(self, n_alphas: int) -> int:
+        """The most alphas that one round may try."""
+        if self.method == "products":
+            return 1
+        return min(run_length(self.capacity) if self.complete else ALPHAS_PER_PASS, n_alphas)
+
+    def form_of(self, problem: Problem) -> Problem:
+        """The problem with its design in the form that this stage works on."""
+        if self.gram:
+            return problem.summarised()
+        many_products = self.method == "products" and self.complete and not problem.penalty.smooth
+        return problem.for_products() if many_products else problem
+
+
+Plan = tuple[Stage, ...]
+
+
+def plan_for(problem: Problem, max_support: int | None = None) -> Plan:
+    design, penalty, n_features = problem.design, problem.penalty, problem.design.n_features
+    has_ridge, limit = penalty.ridges is not None, n_features
+    if penalty.smooth:
+        # With no ridge term either, this is the few free features of `alpha_max`.
+        gram = has_ridge and problem.data.can_summarise
+        return (Stage("products", (n_features,), n_features, gram, complete=True),)
+    if max_support is not None:
+        limit = min(max_support + max(max_support // 4, _SPARE_SLOTS), n_features)
+
+    # Without a ridge term, no support needs more features than there are rows.
+    most = max(_RIDGE_EXCESS * design.n_rows, _ONE_CAPACITY) if has_ridge else design.n_rows
+    needed = max(math.ceil(most / _FULLNESS), int(most) + _SPARE_SLOTS)
+    top = min(needed, limit, design.gram_limit)
+    last_room = n_features if limit == n_features else limit - 1
+    if top == limit or (top == needed and not has_ridge):
+        *stages, last = _pivot_stages(problem, top)
+        return (*stages, dataclasses.replace(last, room=last_room))
+
+    stages = _pivot_stages(problem, top) if top >= _SMALL_SET else []
+    if subset := min(design.subset_size, limit, n_features - 1):
+        stages.append(Stage("products", (subset,), int(_FULLNESS * subset)))
+    return (*stages, Stage("products", (n_features,), last_room, complete=True))
+
+
+def _pivot_stages(problem: Problem, top: int) -> list[Stage]:
+    """Stages whose capacities reach `top`."""
+    n_rows = problem.design.n_rows
+    n_features = problem.design.n_features
+    n_alphas = len(problem.alpha)
+    # On NumPy a working set is only as long as it needs to be, so one capacity serves for all.
+    any_length, tall = on_host(problem.alpha), problem.data.can_summarise
+    method: Any = "blocks" if any_length and n_alphas == 1 else "pivots"
+    gram = tall and gram_pays(n_rows, n_features, n_alphas)
+    if top == n_features <= _ONE_CAPACITY and (gram or not tall):
+        return [Stage(method, (top,), top, gram, complete=True)]
+
+    # Tall data starts on its rows, in case the support stays too small to repay the Gram matrix.
+    # Once the set would hold half of the columns, it has formed much of that matrix anyway.
+    capacities, most_on_rows = _capacities_up_to(top), 0 if gram else top
+    if tall and not gram and 2 * top > n_features:
+        most_on_rows = n_features // 2
+        if capacities[0] > 2 * n_features // _SHARE_ON_ROWS and not any_length:
+            most_on_rows = n_features // _SHARE_ON_ROWS
+            capacities.insert(0, most_on_rows)
+    if any_length:
+        capacities = sorted({most_on_rows, top} - {0})
+
+    # A stage allocates its largest capacity at once, so a large one waits until it may be needed.
+    # Beside the passes over X, a quarter of its size is also negligible.
+    stages, free = [], max(_FREE_STORAGE, n_rows * n_features // 4)
+    while capacities:
+        on_gram = capacities[0] > most_on_rows
+        first, *others = (size for size in capacities if (size > most_on_rows) == on_gram)
+        column = 0 if on_gram else n_rows
+        own = (first, *(size for size in others if size * (size + column) <= free))
+        stages.append(Stage(method, own, int(_FULLNESS * own[-1]), on_gram))
+        capacities = capacities[len(own) :]
+    return stages
+
+
+def _capacities_up_to(top: int) -> list[int]:
+    sizes = [top]
+    while sizes[0] > _ONE_CAPACITY:
+        below = 16 * round(sizes[0] / (_GROWTH if sizes[0] < _LARGE_SET else 2) / 16)
+        sizes.insert(0, max(below, min(_ONE_CAPACITY, sizes[0] // 2)))
+    return sizes
+
+
+def gram_pays(n_rows: int, n_features: int, n_fits: float) -> bool:
+    """Whether so many fits cost more than a dense matrix's Gram matrix, however few they select."""
+    cheap = n_rows * n_features**2 <= _CHEAP_GRAM
+    repaid = n_features**2 <= n_fits * (_FIT_COST + _FEATURE_COST * n_features)
+    return n_features <= min(n_rows, MAX_SHARED_GRAM) and (cheap or repaid)
+
+
+def gram_pays_by_now(n_features: int, n_support: Any, n_violators: Any) -> Any:
+    """Whether the rounds that lie ahead cost more than the Gram matrix of a tall design."""
+    # Most violators go once a few of them are taken in.
+    ahead = namespace(n_violators).minimum(n_violators, 3 * n_support + _SPARE_SLOTS)
+    return ahead * (_VIOLATOR_COST + 4.0 * n_support) > float(n_features) ** 2
+
+
+def shared_capacity(size: int) -> int:
+    """The least capacity for `size` slots among those that NumPy paths compile."""
+    larger = (capacity for capacity in _SHARED_CAPACITIES if capacity >= size)
+    return next(larger, 512 * math.ceil(size / 512))
+
+
+def run_length(capacity: int) -> int:
+    """The most alphas in a round, where no feature outside the set can cut it short."""
+    return 128 if capacity <= _SMALL_SET else 2 * ALPHAS_PER_PASS
+
+
+_forced: contextvars.ContextVar[Plan | None] = contextvars.ContextVar("plan", default=None)
+
+
+@contextlib.contextmanager
+def forcing(*plan: Stage) -> Iterator[None]:
+    """Use `plan` for every solve with an L1 term that is run or traced inside: for tests."""
+    token = _forced.set(plan)
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
+def forced_plan() -> Plan | None:
+    return _forced.get()

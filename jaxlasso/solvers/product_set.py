@@ -1,0 +1,156 @@
+"""The working set that needs only products with its columns: for large supports, and for ridge.
+
+FISTA finds the support, and a Newton step by conjugate gradients finishes on it.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+
+from jaxlasso.backend.arrays import divide, namespace
+from jaxlasso.backend.flow import choose, cond, known, while_loop
+from jaxlasso.backend.indexing import room_for, take
+from jaxlasso.backend.reductions import count, largest, peak
+from jaxlasso.backend.types import Array, Scalar, pytree, replace
+from jaxlasso.designs.linear import Krylov, conjugate_gradients, curvature_on
+from jaxlasso.designs.preconditioners import Diagonal, Preconditioner
+from jaxlasso.objective.optimality import RESOLUTION, Sensitivity, rounding
+from jaxlasso.objective.problem import Problem
+from jaxlasso.solvers.candidates import Candidates
+from jaxlasso.solvers.plan import Stage
+from jaxlasso.solvers.steps import Iterate, Objective, proximal_gradient_step
+from jaxlasso.solvers.working_set import Proposal, Task, WorkingSet
+
+# Features beyond twice the support that a round looks at. More save rounds, and slow each step.
+_MIN_CANDIDATES = 1024
+# A round takes FISTA steps until the violation has shrunk by this factor, or this many are taken.
+_REDUCTION = 0.05
+_MAX_STEPS = 200
+# The least curvature that conjugate gradients meet may overstate the true one by this factor.
+_CURVATURE_DOUBT = 10
+# Curvature that they never met could hide an error behind any larger imbalance than this.
+_UNBALANCED = 1e-12
+# They give up on a support once this share of it has changed sign.
+_CROSSING_SHARE = 0.05
+# A step that changes signs is halved, down to this, until it lowers the objective.
+_SHORTEST_STEP = 2**-10
+
+
+@pytree
+class ProductSet(WorkingSet):
+    flattest: Scalar
+    """The least curvature that the last Newton step met."""
+
+    @classmethod
+    def start(cls, problem: Problem, stage: Stage, previous: Any) -> "ProductSet":
+        xp = namespace(problem.alpha)
+        return cls(xp.arange(stage.capacity, dtype="int32"), xp.ones(()))
+
+    def selected(self, problem: Problem, stage: Stage, candidates: Candidates) -> Self:
+        size = room_for(2 * candidates.n_support + _MIN_CANDIDATES, stage.capacity)
+        return replace(self, features=problem.design.fitting(largest(candidates.score, size)))
+
+    def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
+        xp, loss, penalty = namespace(task.coef), problem.loss, task.penalty.row(0)
+        design = problem.design if stage.complete else problem.design.restricted(self.features)
+        objective, start = Objective(design, loss, penalty), take(task.coef, self.features)
+        ridges, support = penalty.curvature + 0 * start, ~penalty.excluded
+
+        if not penalty.smooth:
+            state = _descended(objective, start)
+            support = penalty.movable(state.coef)
+            inverse = design.preconditioner(ridges, support)
+        elif penalty.ridges is None:
+            # A few free features, for `alpha_max`, are not worth a factor of the whole design.
+            state, inverse = Iterate.at_rest(objective, start), Diagonal.of(ridges, support)
+        else:
+            inverse = problem.preconditioner or design.preconditioner(ridges, support)
+            guess = choose(task.is_first, support * inverse.ridge_guess(design, loss.target), start)
+            state = Iterate.at_rest(objective, guess)
+        coef, met = _newton(objective, state, support, inverse)
+        # On the same support, a later round may have only rounding error left to learn from.
+        is_same = ~task.is_first & (count((start != 0) != support) == 0)
+        flattest = xp.minimum(xp.minimum(met, inverse.flattest), choose(is_same, self.flattest, 1))
+
+        def sensitivity(imbalance: Array) -> Sensitivity:
+            unbalanced, size = peak(imbalance[0]), loss.size(coef)
+            step = _CURVATURE_DOUBT * unbalanced / flattest
+            if not known(step < RESOLUTION * peak(coef)):
+                doubt = 1 + _CURVATURE_DOUBT * inverse.excess / flattest
+                step = xp.minimum(step, doubt * peak(inverse.apply(design, imbalance[0])))
+            step = xp.where(unbalanced <= _UNBALANCED * size, step, xp.maximum(step, size))
+            return Sensitivity(step[None], 1 / flattest[None], ridges[None])
+
+        proposal = Proposal(coef[None], *loss.evaluate(design, coef[None]), sensitivity)
+        return replace(self, flattest=flattest), proposal
+
+
+def _descended(objective: Objective, coef: Array) -> Iterate:
+    """FISTA from `coef`, for long enough to improve on its support."""
+    xp, penalty = namespace(coef), objective.penalty
+
+    def violation(state: Iterate) -> Array:
+        unbalanced = abs(state.correlation - penalty.gradient(state.coef))
+        return xp.where(state.coef == 0, penalty.excess(state.correlation), unbalanced).max()
+
+    state = Iterate.at_rest(objective, coef)
+    enough = xp.maximum(_REDUCTION * violation(state), rounding(objective.loss, coef))
+    return while_loop(
+        lambda run: (run[1] < _MAX_STEPS) & (violation(run[0]) > enough),
+        lambda run: (proximal_gradient_step(objective, run[0]), run[1] + 1),
+        (state, np.int32(0)),
+    )[0]
+
+
+def _newton(
+    objective: Objective, state: Iterate, support: Array, inverse: Preconditioner
+) -> tuple[Array, Array]:
+    """A Newton step on `support` that stops at changes of sign, and the least curvature met."""
+    design, loss, penalty, coef = objective.design, objective.loss, objective.penalty, state.coef
+    xp, rhs = namespace(coef), support * (state.correlation - penalty.gradient(coef))
+    kinked_sign = xp.sign(coef) * ((penalty.thresholds > 0) | penalty.positive)
+    enough, max_crossings = rounding(loss, coef) / 2, _CROSSING_SHARE * count(support)
+
+    def crossed(move: Array) -> Array:
+        return kinked_sign * (coef + move) < 0
+
+    def unfinished(run: Krylov) -> Array:
+        unsolved = peak(run.residual) > enough
+        return (
+            unsolved
+            if penalty.smooth
+            else unsolved & (count(crossed(run.solution)) <= max_crossings)
+        )
+
+    curvature = curvature_on(design, support, penalty.curvature)
+    run = conjugate_gradients(
+        curvature, rhs, unfinished, lambda r: support * inverse.apply(design, r)
+    )
+    if penalty.smooth:
+        return coef + run.solution, run.flattest
+
+    def moved(length: Array) -> Array:
+        return xp.where(crossed(length * run.solution), 0, coef + length * run.solution)
+
+    def objective_at(coef: Array, residual: Array) -> Array:
+        return loss.value(coef, residual, design) + penalty.value(coef)
+
+    def shortened() -> Array:
+        before = objective_at(coef, state.residual)
+
+        def worse(length: Array) -> Array:
+            after = objective_at(moved(length), loss.residual(design.apply(moved(length))))
+            return (length >= _SHORTEST_STEP) & ~(after <= before)
+
+        length = while_loop(worse, lambda length: length / 2, 1 + 0 * before)
+        # Failing that, stop just past the first change of sign, which always descends.
+        first = 1 / peak(divide(run.solution * crossed(run.solution), abs(coef)))
+        return moved(
+            choose(length >= xp.maximum(first, _SHORTEST_STEP), length, first * (1 + 1e-12))
+        )
+
+    # The curvature of a support that turned out wrong says nothing about the right one.
+    signs_fail = crossed(run.solution).any()
+    return cond(signs_fail, shortened, lambda: coef + run.solution), choose(
+        signs_fail, 1, run.flattest
+    )

@@ -1,1 +1,0 @@
-"""The public solves and paths, with their batching and derivative rules."""

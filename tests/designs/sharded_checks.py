@@ -1,0 +1,75 @@
+"""Run by `test_sharding.py` in processes of their own, since devices are set up at start."""
+
+import math
+import re
+import sys
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, NamedSharding
+
+import jaxlasso as jl
+from tests import oracles
+from tests.datasets import random_options, simulated
+
+BY_ROWS, BY_COLUMNS = jax.P("data", None), jax.P(None, "data")
+
+
+def sharded(array, spec, axis_type=AxisType.Auto):
+    mesh = jax.make_mesh((jax.device_count(),), ("data",), (axis_type,))
+    return jax.make_array_from_callback(array.shape, NamedSharding(mesh, spec), array.__getitem__)
+
+
+def assert_never_gathered(program, X):
+    """No device holds, or is sent, a matrix with all of X's rows and all of its columns."""
+    text = program.as_text()
+    assert "all-reduce" in text
+    shapes = {tuple(map(int, s.split(","))) for s in re.findall(r"f64\[([\d,]+)\]", text)}
+    assert not [shape for shape in shapes if set(X.shape) <= set(shape)]
+    sent = re.findall(r"= \(?\w+\[([\d,]+)\]\S* all-(?:gather|to-all)", text)
+    assert all(math.prod(map(int, shape.split(","))) < X.size / 4 for shape in sent)
+
+
+def check(shape, spec, axis_type, adaptive, **control):
+    X, y = simulated(*shape)
+    options = random_options(np.random.default_rng(1), *shape)
+    options |= {"fit_intercept": True, "positive": False, "l1_ratio": 1.0}
+    path = jl.adaptive_lasso_path if adaptive else jl.lasso_path
+    data = sharded(X, spec, axis_type), sharded(y, jax.P(spec[0]), axis_type)
+    solve = jax.jit(lambda X, y: path(X, y, [0.3, 0.1], **options, **control))
+    program = solve.lower(*data).compile()
+    assert_never_gathered(program, X)
+    result = program(*data)
+    exact = oracles.exact_adaptive_lasso if adaptive else oracles.exact_lasso
+    assert jax.experimental.multihost_utils.process_allgather(result.converged, tiled=True).all()
+    coef = jax.experimental.multihost_utils.process_allgather(result.coef, tiled=True)
+    oracles.assert_coef_close(X, coef[1], exact(X, y, 0.1, **options)[0])
+
+
+def check_estimator():
+    X, y = simulated(200, 24)
+    model = jl.Lasso(0.1).fit(sharded(X, BY_ROWS), y)
+    coef, intercept = oracles.exact_lasso(X, y, 0.1)
+    np.testing.assert_allclose(model.predict(sharded(X, BY_ROWS)), X @ coef + intercept, rtol=1e-8)
+
+
+CHECKS = {
+    "tall by rows": lambda: check((200, 24), BY_ROWS, AxisType.Explicit, adaptive=True),
+    "wide by rows": lambda: check((40, 2000), BY_ROWS, AxisType.Auto, adaptive=True),
+    "wide by columns": lambda: check((40, 2000), BY_COLUMNS, AxisType.Explicit, adaptive=True),
+    "tall by columns": lambda: check((200, 24), BY_COLUMNS, AxisType.Auto, adaptive=False),
+    "estimator": check_estimator,
+}
+
+if __name__ == "__main__":
+    import jax.experimental.multihost_utils
+
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_disable_most_optimizations", True)
+    jax.config.update("jax_platforms", "cpu")
+    name, *cluster = sys.argv[1:]
+    jax.config.update("jax_num_cpu_devices", 2 if cluster else 4)
+    if cluster:
+        address, process = cluster
+        jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
+    CHECKS[name]()
