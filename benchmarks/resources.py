@@ -36,6 +36,28 @@ def first_cross_validation(n, p):
     return f"first AdaptiveLassoCV.fit, {n} x {p}: {seconds:.2f} s"
 
 
+def first_call(job, n, p):
+    import jax
+
+    import jaxlasso as jl
+
+    def size(alpha, X, y):
+        return (jl.solve_adaptive_lasso(X, y, alpha).coef ** 2).sum()
+
+    jax.config.update("jax_enable_x64", True)
+    X, y = jax.block_until_ready(jax.device_put(cases.correlated(int(n), int(p), 0.6, seed=0)))
+    alpha = 0.1 * alpha_max(np.asarray(X), np.asarray(y))
+    call = {
+        "solve": lambda: jax.jit(jl.solve_lasso)(X, y, alpha),
+        "path": lambda: jax.jit(jl.lasso_path)(X, y),
+        "weighted_path": lambda: jax.jit(jl.lasso_path)(X, y, penalty_weights=np.ones(int(p))),
+        "adaptive_gradient": lambda: jax.jit(jax.grad(size))(alpha, X, y),
+        "plain_solve": lambda: jl.solve_lasso(X, y, alpha),
+        "plain_path": lambda: jl.lasso_path(X, y),
+    }[job]
+    return f"first {job}, {n} x {p}: {timed(lambda: jax.block_until_ready(call()))[0]:.2f} s"
+
+
 def many_shapes():
     from jaxlasso import Lasso
 
@@ -123,7 +145,11 @@ sparse_scale 10
 streaming 2
 streaming 20
 floors
-"""
+""" + "\n".join(
+    f"first_call {job} {shape}"
+    for job in ("solve", "path", "weighted_path", "adaptive_gradient", "plain_solve", "plain_path")
+    for shape in ("150 700", "500 2000", "1000 20000")
+)
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
