@@ -64,7 +64,7 @@ class PreparedModel:
             # Regress out the free features. With none, `max_iter=0` leaves `coef` at 0 at no cost.
             free = (penalty.thresholds == 0) & ~penalty.excluded
             only_free = replace(penalty, excluded=~free, smooth=not penalty.positive)
-            effort = Control(control.tol, _FREE_ROUNDS * free.any())
+            effort = Control(control.tol, xp.where(free.any(), _FREE_ROUNDS, 0))
             coef = solve(replace(problem, penalty=only_free), None, effort).coef[0]
             columns = problem.design.differentiable() if is_replaying() else problem.design
             correlation = cond(

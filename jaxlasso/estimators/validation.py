@@ -49,10 +49,8 @@ def check_numbers(parameters: dict[str, Any]) -> None:
     weights, pilot = parameters.get("penalty_weights"), parameters.get("pilot", "")
     if weights is not None and not (as_numbers("penalty_weights", weights, None) >= 0).all():
         raise ValueError("penalty_weights must not be negative or NaN. 0 frees, and inf excludes.")
-    if (
-        not isinstance(pilot, str | None)
-        and not np.isfinite(as_numbers("pilot", pilot, None)).all()
-    ):
+    coef = 0.0 if isinstance(pilot, str | None) else np.asarray(as_numbers("pilot", pilot, None))
+    if not np.isfinite(coef).all():
         raise ValueError("pilot contains NaN or infinity. Use 0 to exclude a feature.")
 
 
@@ -168,7 +166,7 @@ def batch_moments(inputs: Inputs) -> Moments:
         moments = moments_of(X, y, weights)
     else:
         moments = moments_in_batches(X, y, weights)
-    if not np.isfinite(moments.xx.trace() + moments.yy.sum()):
+    if not math.isfinite(moments.xx.trace() + moments.yy.sum()):
         explain_invalid(inputs)
     return moments
 
