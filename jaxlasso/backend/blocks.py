@@ -82,9 +82,11 @@ def weighted_squares(weights: Array, block: Array) -> Array:
     if not on_host(block):
         return weighted_sums(weights, block * block)
     # NumPy needs no temporary this way, and is twice as fast without the weights.
-    if is_uniform(weights):
-        return np.einsum("ij,ij->j", block, block) * weights[0]
-    return np.einsum("i,ij,ij->j", weights, block, block)
+    if not is_uniform(weights):
+        return np.einsum("i,ij,ij->j", weights, block, block)
+    by_column = block.flags.f_contiguous  # type: ignore[union-attr]
+    squares = np.vecdot(block.T, block.T) if by_column else np.einsum("ij,ij->j", block, block)
+    return squares * weights[0]
 
 
 def _add(total: Any, part: Any) -> Any:

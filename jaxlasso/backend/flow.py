@@ -59,8 +59,8 @@ def jit_on_device(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def _first_field(state: Any) -> Any:
-    while hasattr(state, "__dataclass_fields__"):
-        state = next(iter(vars(state).values()))
+    while fields := getattr(state, "__match_args__", None):
+        state = getattr(state, fields[0])
     return state
 
 

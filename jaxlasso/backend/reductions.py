@@ -43,15 +43,13 @@ def count(flags: Array) -> Array:
 def maximum(values: Array) -> Array:
     """The largest value along the last axis."""
     if on_host(values):
-        return np.maximum.reduce(values, -1, initial=-np.inf)
+        return values.max(-1)
     return _maximum(values)
 
 
 def peak(values: Array) -> Array:
-    """The largest magnitude along the last axis, or 0 if it is empty."""
-    if on_host(values):
-        return np.maximum.reduce(abs(values), -1, initial=0)
-    return _maximum(abs(values))
+    """The largest magnitude along the last axis."""
+    return maximum(abs(values))
 
 
 def total(values: Array) -> Array:

@@ -166,7 +166,9 @@ class DenseDesign(_DenseRows):
 
     def gram_rows(self, cache: Any, features: Array, slots: Array) -> Array:
         held = self.columns(cache, features).transposed
-        return times_transposed(take(held, slots, 0) * self.weights, held)
+        new = take(held, slots, 0)
+        new *= self.weights
+        return times_transposed(new, held)
 
     def columns(self, cache: Any, features: Array) -> "CentredDesign":
         held = cache.holding(features) if on_host(self.X) else cache[: len(features)]

@@ -53,12 +53,13 @@ def is_near_zero(mean: Array, variance: Array) -> bool:
 def column_statistics(X: Array, targets: Array, weights: Array, weighted: bool) -> ColumnStatistics:
     """For `targets` of shape `(rows,)` or `(targets, rows)`. Unless `weighted`, no weight is 0."""
     xp, pulls, finite = namespace(X), targets * weights, np.True_
-    if on_host(X) and X.dtype == weights.dtype and X.size > _SMALL:
+    if on_host(X) and X.size > _SMALL:
         # NumPy's plain products are twice as fast as shifted ones.
-        mean = weights @ X
-        variance = weighted_squares(weights, X) - mean * mean
+        whole = len(X) if X.dtype == weights.dtype else None
+        mean, squares, products = sum_over_blocks(_sums, X, (weights, pulls.T), size=whole)
+        variance = squares - mean * mean
         if is_near_zero(mean, variance):
-            covariance = pulls @ X - pulls.sum(-1, keepdims=True) * mean
+            covariance = products - pulls.sum(-1, keepdims=True) * mean
             return ColumnStatistics(mean, variance, covariance, finite)  # type: ignore[arg-type]
     row = X[:1]
     if weighted:
@@ -73,10 +74,13 @@ def column_statistics(X: Array, targets: Array, weights: Array, weighted: bool) 
     return ColumnStatistics(shift + drift, variance, covariance, finite)  # type: ignore[arg-type]
 
 
+def _sums(X: Array, weights: Array, pulls: Array) -> Any:
+    X = X.astype(weights.dtype, copy=False)
+    return weighted_sums(weights, X), weighted_squares(weights, X), weighted_sums(pulls, X)
+
+
 def _shifted_sums(X: Array, weights: Array, pulls: Array, shift: Array, masked: bool) -> Any:
-    block = shifted(X, weights, shift, masked)
-    squares = weighted_squares(weights, block)
-    return weighted_sums(weights, block), squares, weighted_sums(pulls, block)
+    return _sums(shifted(X, weights, shift, masked), weights, pulls)
 
 
 def cross_products(X: Array, weights: Array, offset: Array, spread: Array, masked: bool) -> Array:

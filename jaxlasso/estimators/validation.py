@@ -74,6 +74,11 @@ def _checked_matrix(estimator: Any, X: Any, *, reset: bool, keep_mapped: bool) -
     """`X` in floating point, except where converting would mean loading or moving it."""
     X = _unwrapped(X)
     ready = type(X) is np.ndarray and X.dtype in _FLOATS
+    if ready and reset and _is_matrix(X):
+        # `validate_data` would take a twentieth of a small fit to find that there are no names.
+        vars(estimator).pop("feature_names_in_", None)
+        estimator.n_features_in_ = X.shape[1]
+        return X
     stays = is_on_device(X) or (keep_mapped and isinstance(X, np.memmap))
     return validate_data(
         estimator,
