@@ -20,7 +20,7 @@ _GRAM_LIMIT = 512
 # Columns with less than this share of their entries filled overlap too little to be nearly
 # collinear, so their Gram matrix is given up sooner: on the host, and under a trace.
 _DENSE_SHARE = 0.02
-_SPARSE_GRAM_LIMIT = 192
+_SPARSE_GRAM_LIMIT = 256
 _TRACED_SPARSE_GRAM_LIMIT = 64
 # Under a trace each row of a Gram matrix costs a pass over X. This many entries' worth is allowed.
 _GRAM_WORK = 2**23

@@ -26,6 +26,10 @@ _MIN_CANDIDATES = 1024
 # A round takes FISTA steps until the violation has shrunk by this factor, or this many are taken.
 _REDUCTION = 0.05
 _MAX_STEPS = 200
+# While more than this share of the support changes in a round, another round is sure to follow.
+# Its Newton step then shrinks the imbalance by only this factor.
+_SETTLED_SHARE = 0.002
+_ROUGH_REDUCTION = 0.005
 # The least curvature that conjugate gradients meet may overstate the true one by this factor.
 _CURVATURE_DOUBT = 10
 # Curvature that they never met could hide an error behind any larger imbalance than this.
@@ -67,9 +71,11 @@ class ProductSet(WorkingSet):
             inverse = problem.preconditioner or design.preconditioner(ridges, support)
             guess = choose(task.is_first, support * inverse.ridge_guess(design, loss.target), start)
             state = Iterate.at_rest(objective, guess)
-        coef, met = _newton(objective, state, support, inverse)
+        n_changes = count((start != 0) != support)
+        is_rough = (n_changes > _SETTLED_SHARE * count(support)) & (not penalty.smooth)
+        coef, met = _newton(objective, state, support, inverse, is_rough * _ROUGH_REDUCTION)
         # On the same support, a later round may have only rounding error left to learn from.
-        is_same = ~task.is_first & (count((start != 0) != support) == 0)
+        is_same = ~task.is_first & (n_changes == 0)
         flattest = xp.minimum(xp.minimum(met, inverse.flattest), choose(is_same, self.flattest, 1))
 
         def sensitivity(imbalance: Array) -> Sensitivity:
@@ -103,13 +109,17 @@ def _descended(objective: Objective, coef: Array) -> Iterate:
 
 
 def _newton(
-    objective: Objective, state: Iterate, support: Array, inverse: Preconditioner
+    objective: Objective, state: Iterate, support: Array, inverse: Preconditioner, reduction: Any
 ) -> tuple[Array, Array]:
-    """A Newton step on `support` that stops at changes of sign, and the least curvature met."""
+    """A Newton step on `support` that stops at changes of sign, and the least curvature met.
+
+    It shrinks the imbalance by the factor `reduction`, or to rounding error.
+    """
     design, loss, penalty, coef = objective.design, objective.loss, objective.penalty, state.coef
     xp, rhs = namespace(coef), support * (state.correlation - penalty.gradient(coef))
     kinked_sign = xp.sign(coef) * ((penalty.thresholds > 0) | penalty.positive)
-    enough, max_crossings = rounding(loss, coef) / 2, _CROSSING_SHARE * count(support)
+    enough = xp.maximum(rounding(loss, coef) / 2, reduction * peak(rhs))
+    max_crossings = _CROSSING_SHARE * count(support)
 
     def crossed(move: Array) -> Array:
         return kinked_sign * (coef + move) < 0
