@@ -80,7 +80,7 @@ def _least_squares(data: Data, features: Array) -> tuple[Array, Array, Array, Ar
     for _ in range(1 + _CORRECTIONS):
         coef = coef + inverse @ take(correlation, features)
         full = spread_out(coef, features, design.n_features)
-        exact, loss = data.rows or (design, data.loss)
+        exact, loss = data.most_exact
         evaluation = loss.evaluate(exact, full)[1]
         correlation = evaluation.correlation
     return full, 2 * evaluation.value, inverse, (values > 0).sum().astype(values.dtype)

@@ -37,6 +37,11 @@ class Data:
     def can_summarise(self) -> bool:
         return self.design.can_summarise and self.loss.is_quadratic
 
+    @property
+    def most_exact(self) -> tuple[Design, Loss]:
+        """The rows if they are at hand, and otherwise the summary."""
+        return self.rows or (self.design, self.loss)
+
     @jit_on_device
     def summarised(self) -> Self:
         """The same data by its Gram matrix, if that is smaller."""

@@ -13,6 +13,8 @@ from jaxlasso.objective.data import Data
 from jaxlasso.objective.losses import Loss
 from jaxlasso.objective.penalties import Penalty
 
+_NO_LIMIT = 2**30
+
 
 @pytree
 class PenaltyOptions:
@@ -54,6 +56,13 @@ class Problem:
     def loss(self) -> Loss:
         return self.data.loss
 
+    @property
+    def rank(self) -> Array:
+        """The most features that a unique solution can have. A ridge term lifts the rows' limit."""
+        rank, ridges = self.data.n_rows - self.data.fit_intercept, self.penalty.ridges
+        rank = rank if ridges is None else rank + _NO_LIMIT * ridges.any()
+        return namespace(rank).minimum(rank, _NO_LIMIT).astype("int32")
+
     def summarised(self) -> Self:
         return replace(self, data=self.data.summarised())
 
@@ -73,7 +82,7 @@ class Problem:
         ridges = None if penalty.ridges is None else xp.minimum(penalty.ridges, limit)
         penalty = replace(penalty, thresholds=xp.minimum(penalty.thresholds, limit), ridges=ridges)
         # A float32 Gram matrix has too few digits to stand in for the rows.
-        design, loss = (dtype != np.float64 and self.data.rows) or (self.design, self.loss)
+        design, loss = (self.design, self.loss) if dtype == np.float64 else self.data.most_exact
         data = replace(self.data, design=design.for_products().for_device(), loss=loss, rows=None)
         return as_type(replace(self, data=data, penalty=penalty), dtype)
 

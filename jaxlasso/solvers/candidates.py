@@ -15,7 +15,7 @@ from jaxlasso.solvers.plan import Stage
 # Candidates admitted in a round, at least. More save passes over X; fewer save Gram products.
 _MIN_QUOTA = 32
 # The most for block pivots, until the support is four times that. A trial costs about its square.
-_LARGE_BLOCK = 96
+_LARGE_BLOCK = 128
 # Entries that cost less to gather than a round's calls to NumPy do.
 _CHEAP_ENTRIES = 16_000
 # A feature is worth a slot if it would enter within this share of alpha.
@@ -67,9 +67,11 @@ class Candidates:
     def quota(self, problem: Problem, stage: Stage) -> Any:
         """How many to admit to a tableau."""
         n_rows, n_features = problem.design.n_rows, problem.design.n_features
-        if stage.method != "blocks":
+        if stage.method != "blocks" or len(problem.alpha) > 1:
             xp, batch = namespace(self.score), batch_size(stage)
-            wanted = xp.minimum(self.n_violators, self.n_support // 2)
+            # A run of alphas also draws in features that do not violate yet.
+            wanted = self.n_violators * min(len(problem.alpha), 2)
+            wanted = xp.minimum(wanted, self.n_support // 2)
             return xp.maximum((wanted + batch // 2) // batch, 1) * batch
         # A pass costs in proportion to the columns. A Gram matrix's rows cost almost nothing.
         size, cheap = int(self.n_support), np.inf if problem.data.rows else _CHEAP_ENTRIES / n_rows

@@ -14,7 +14,7 @@ import numpy as np
 from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.flow import choose, updated_if, while_loop
 from jaxlasso.backend.indexing import at, with_row
-from jaxlasso.backend.reductions import argmin, maximum, peak
+from jaxlasso.backend.reductions import argmin, count, maximum, peak
 from jaxlasso.backend.types import (
     Array,
     PerAlphaAndSlot,
@@ -53,14 +53,37 @@ class Subproblem:
     thresholds: PerAlphaAndSlot
     ridges: Annotated[Array | None, "alphas slots"]
     tableau_ridges: Annotated[Array | None, "slots"]
-    """The ridge terms that are in the tableau. Where `ridges` differ, the move is repeated."""
+    """The ridge terms in the tableau, unless they are `ridges`. Each move is then repeated."""
     count: Scalar
     """How many of the problems to solve."""
+    rank: Scalar
+    """The most slots that can be basic. Beyond it, a pivot is 0 whatever rounding makes of it."""
     slack: Scalar
     """A violation this small is rounding error."""
     precision: Scalar
     """The relative change at which the repetition stops."""
     positive: bool = static()
+
+    def gradient(self, row: Any, coef: Array, correlation: Array) -> Array:
+        """Minus the gradient of the loss and of one problem's ridge term."""
+        return correlation if self.ridges is None else correlation - at(self.ridges, row) * coef
+
+    def arrival(self, row: Any, start: Array, sign: Array, value: Array) -> tuple[Any, Any, Any]:
+        """The coefficients and correlations after a move from `start`, and whether it is the last.
+
+        `value` holds each basic slot's coefficient, and any other's correlation.
+        """
+        xp = namespace(start)
+        coef = xp.where(sign * value > 0, value, 0)
+        if self.tableau_ridges is None and len(self.thresholds) == 1:
+            return coef, self.correlation, np.True_  # No move follows, so none are needed.
+        correlation = xp.where(sign != 0, sign * at(self.thresholds, row), value)
+        if self.ridges is None or self.tableau_ridges is None:
+            return coef, correlation, np.True_
+        ridges, change = at(self.ridges, row), coef - start
+        correlation += ridges * start + self.tableau_ridges * change
+        lagging = abs((self.tableau_ridges - ridges) * change) > self.slack
+        return coef, correlation, peak(lagging * change) <= self.precision * peak(coef)
 
 
 @pytree
@@ -89,6 +112,7 @@ class _Walk:
     """How far that would move each basic coefficient."""
     budget: Scalar
     """How many more pivots this problem may take."""
+    spare_rank: Scalar
     pending: Pending
 
 
@@ -122,14 +146,14 @@ def follow(subproblem: Subproblem) -> Answers:
 def _move(subproblem: Subproblem, path: _Path, budget: Any) -> _Path:
     """Walk to the optimum of the next problem, as far as the tableau describes it."""
     xp, tableau, sign = namespace(subproblem.coef), path.answers.tableau, path.answers.sign
-    thresholds, gradient = at(subproblem.thresholds, path.solved), path.correlation
-    if subproblem.ridges is not None:
-        gradient = gradient - at(subproblem.ridges, path.solved) * path.coef
+    thresholds = at(subproblem.thresholds, path.solved)
+    gradient = subproblem.gradient(path.solved, path.coef, path.correlation)
     pull = xp.where(sign != 0, sign * gradient, gradient if subproblem.positive else abs(gradient))
     widening = xp.maximum(maximum(pull - thresholds), 0)
     rate = path.pending.product(tableau, sign * thresholds - abs(sign) * gradient)
     value = xp.where(sign != 0, path.coef, gradient)
-    walk = _Walk(value, rate, sign, 1.0, np.int32(-1), 0 * rate, path.budget - 1, path.pending)  # type: ignore[arg-type]
+    limits: Any = path.budget - 1, subproblem.rank - count(sign), path.pending
+    walk = _Walk(value, rate, sign, 1.0, np.int32(-1), 0 * rate, *limits)  # type: ignore[arg-type]
 
     def on_the_way(walk: _Walk) -> Array:
         return (walk.remaining > 0) & (walk.budget > 0)
@@ -148,14 +172,8 @@ def _move(subproblem: Subproblem, path: _Path, budget: Any) -> _Path:
 
     tableau, walk = while_loop(lambda c: on_the_way(c[1]), until_pending_is_full, (tableau, walk))
 
-    coef = xp.where(walk.sign * walk.value > 0, walk.value, 0)
-    correlation = xp.where(walk.sign != 0, walk.sign * thresholds, walk.value)
-    settled = xp.bool(True)
-    if subproblem.ridges is not None and subproblem.tableau_ridges is not None:
-        ridges, change = at(subproblem.ridges, path.solved), coef - path.coef
-        correlation += ridges * path.coef + subproblem.tableau_ridges * change
-        lagging = abs((subproblem.tableau_ridges - ridges) * change) > subproblem.slack
-        settled = (walk.budget <= 0) | (peak(lagging * change) <= subproblem.precision * peak(coef))
+    coef, correlation, settled = subproblem.arrival(path.solved, path.coef, walk.sign, walk.value)
+    settled |= walk.budget <= 0
     rows = with_row(path.answers.coef, path.solved, coef)
     diagonals = with_row(path.answers.diagonal, path.solved, walk.pending.diagonal)
     answers = Answers(tableau, walk.sign, rows, diagonals)
@@ -191,7 +209,7 @@ def _pivot(
     slot = argmin(reach)
     own, leaving, own_side = slots == slot, at(basic, slot), at(side, slot)
     column = walk.pending.column(tableau, slot)
-    pivot = at(column, slot)
+    pivot = at(column, slot) * (leaving | (walk.spare_rank > 0))
     found = at(reach, slot) <= 1
     advance = remaining * choose(exchanging, 0, xp.minimum(at(reach, slot), 1))
     value, remaining = value + advance * rate, remaining - advance
@@ -221,5 +239,6 @@ def _pivot(
         waiting=choose(waits, slot, choose(leaving, walk.waiting, np.int32(-1))),
         push=xp.where(waits & may_leave, full_move * column, 0),
         budget=walk.budget - 1,
+        spare_rank=walk.spare_rank + does_pivot * choose(leaving, np.int32(1), np.int32(-1)),
         pending=walk.pending.pivoted(slot, column, inverse_pivot, ~leaving),
     )

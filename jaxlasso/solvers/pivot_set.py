@@ -32,7 +32,7 @@ from jaxlasso.objective.optimality import Sensitivity, imbalance, rounding
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers import block_pivots, homotopy
 from jaxlasso.solvers.candidates import Candidates, batch_size
-from jaxlasso.solvers.plan import Stage, run_length, shared_capacity
+from jaxlasso.solvers.plan import Stage, compiled_capacity, prefers_blocks, run_length
 from jaxlasso.solvers.tableau import Tableau, newton_step, pivoted_rows
 from jaxlasso.solvers.working_set import Proposal, Task, WorkingSet
 
@@ -97,12 +97,13 @@ class PivotSet(WorkingSet):
     ) -> tuple[Self, Any]:
         xp, n_features, ridges = namespace(alpha), problem.design.n_features, problem.penalty.ridges
         reach: Any = 0.0
-        stale = stale | self.worn
+        stale = damaged = stale | self.worn
+        if candidates is not None and not known(~self.fragile):
+            outside = candidates.best_outside(self.features) > candidates.alpha
+            stale = damaged = damaged | (self.fragile & outside)
         if ridges is not None:
             reach = _RIDGE_REACH * ridges.any()
-            stale |= alpha < reach * self.ridge_alpha
-        if candidates is not None and not known(~self.fragile):
-            stale |= self.fragile & (candidates.best_outside(self.features) > candidates.alpha)
+            stale = damaged | (alpha < reach * self.ridge_alpha)
 
         def with_every_feature() -> Any:
             features, size = xp.arange(n_features, dtype="int32"), xp.int32(n_features)
@@ -127,7 +128,7 @@ class PivotSet(WorkingSet):
                 extended=self.extended & ~stale,
                 fragile=self.fragile & ~stale,
             )
-        ill_conditioned = self.ill_conditioned | (stale & (self.size > 0))
+        ill_conditioned = self.ill_conditioned | (damaged & (self.size > 0))
         return replace(result, ill_conditioned=ill_conditioned), reach * result.ridge_alpha
 
     def selected(self, problem: Problem, stage: Stage, candidates: Candidates) -> Self:
@@ -168,12 +169,18 @@ class PivotSet(WorkingSet):
         size = xp.minimum(size, len(grown.features)).astype("int32")
         return replace(grown, size=size, extended=extended)
 
+    def _uses_blocks(self, problem: Problem, stage: Stage) -> bool:
+        suits = stage.method == "blocks" and not self.ill_conditioned
+        return suits and prefers_blocks(int(self.size), len(problem.alpha))
+
     def _answers(self, problem: Problem, stage: Stage, task: Task) -> homotopy.Answers:
         """Hand the task to the stage's inner solver."""
         loss, ridges, start = problem.loss, problem.penalty.ridges, take(task.coef, self.features)
         # With nothing pivoted the solve starts from 0, whatever the last round reached.
         correlation = choose(count(self.sign) > 0, task.correlation, loss.null_correlation)
-        ridges = None if ridges is None else self.ridge_alpha * take(ridges, self.features)
+        single, tableau_ridges = len(problem.alpha) == 1, None
+        if ridges is not None and not single:
+            tableau_ridges = self.ridge_alpha * take(ridges, self.features)
         subproblem = homotopy.Subproblem(
             tableau=self.tableau,
             sign=self.sign,
@@ -181,21 +188,27 @@ class PivotSet(WorkingSet):
             correlation=take(correlation, self.features),
             thresholds=task.thresholds,
             ridges=task.penalty.ridges,
-            tableau_ridges=ridges,
+            tableau_ridges=tableau_ridges,
             count=task.n_alphas,
+            rank=problem.rank,
             slack=rounding(loss, task.coef),
             precision=_INNER_PRECISION * task.tol,
             positive=task.penalty.positive,
         )
         assert_shapes(self, subproblem)
-        if stage.method == "blocks":
-            # A ridge term makes any columns independent, so the rank is then no limit.
-            rank = problem.design.n_rows if ridges is None else 2 * len(start)
-            improved = not self.ill_conditioned and block_pivots.improve(subproblem, rank, start)
-            return improved or homotopy.follow(subproblem)
+        if self._uses_blocks(problem, stage) and (
+            answers := block_pivots.follow(subproblem, start)
+        ):
+            return answers
+        if stage.method == "blocks" and single:
+            # The pivots of one alpha are too few to repay their compilation.
+            return homotopy.follow(subproblem)
 
         def solve(size: int, old: homotopy.Answers) -> homotopy.Answers:
-            capacity, part = shared_capacity(size), replace(subproblem, tableau=old.tableau)
+            capacity, part = (
+                compiled_capacity(stage, size),
+                replace(subproblem, tableau=old.tableau),
+            )
             new = _follow(
                 resized(part, slots=size), {"slots": capacity, "alphas": run_length(capacity)}
             )
@@ -222,7 +235,7 @@ class PivotSet(WorkingSet):
         solved_for = replace(task.penalty, thresholds=task.thresholds)
         miss = abs(imbalance(solved_for, answers.coef, evaluation.correlation))
         amplification, miss = reduced((xp.where(support, abs(diagonal), 1), miss))
-        extended = self.extended | (stage.method == "blocks" and not self.ill_conditioned)
+        extended = self.extended | self._uses_blocks(problem, stage)
         untrusted = ~(amplification < _FRAGILE) & extended
 
         def sensitivity(imbalance: Array) -> Sensitivity:

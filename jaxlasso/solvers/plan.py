@@ -7,6 +7,7 @@ one. Under a trace all are compiled, and only those needed are run.
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -37,8 +38,8 @@ _LARGE_SET = 800
 _SHARE_ON_ROWS = 6
 # Numbers that XLA can allocate and clear in a negligible time.
 _FREE_STORAGE = 10**6
-# Capacities that NumPy paths compile their pivots for. They do not depend on the data's shape.
-_SHARED_CAPACITIES = (64, 192, 384, 640, 1024)
+# Up to this size a NumPy path uses compiled pivots. Beyond it, blocks are faster.
+_COMPILED_SET = 128
 
 # Costs, in entries of a tall matrix's Gram matrix: of a small fit, of each feature in it, and of
 # taking in one violator with its share of the passes.
@@ -66,7 +67,7 @@ class Stage:
     def capacity(self) -> int:
         return self.capacities[-1]
 
-    @property
+    @functools.cached_property
     def sizes(self) -> tuple[int, ...]:
         """The lengths for products with the working set: more, since they are cheap to compile."""
         if self.complete or self.capacity <= _ONE_CAPACITY:
@@ -122,7 +123,7 @@ def _pivot_stages(problem: Problem, top: int) -> list[Stage]:
     n_alphas = len(problem.alpha)
     # On NumPy a working set is only as long as it needs to be, so one capacity serves for all.
     any_length, tall = on_host(problem.alpha), problem.data.can_summarise
-    method: Any = "blocks" if any_length and n_alphas == 1 else "pivots"
+    method: Any = "blocks" if any_length else "pivots"
     gram = tall and gram_pays(n_rows, n_features, n_alphas)
     if top == n_features <= _ONE_CAPACITY and (gram or not tall):
         return [Stage(method, (top,), top, gram, complete=True)]
@@ -173,10 +174,15 @@ def gram_pays_by_now(n_features: int, n_support: Any, n_violators: Any) -> Any:
     return ahead * (_VIOLATOR_COST + 4.0 * n_support) > float(n_features) ** 2
 
 
-def shared_capacity(size: int) -> int:
-    """The least capacity for `size` slots among those that NumPy paths compile."""
-    larger = (capacity for capacity in _SHARED_CAPACITIES if capacity >= size)
-    return next(larger, 512 * math.ceil(size / 512))
+def compiled_capacity(stage: Stage, size: int) -> int:
+    """The length that a NumPy set is padded to for compiled pivots, whatever the data's shape."""
+    least = _SMALL_SET if stage.capacity <= _SMALL_SET else _COMPILED_SET
+    return max(least, 2 ** math.ceil(math.log2(size)))
+
+
+def prefers_blocks(size: int, n_alphas: int) -> bool:
+    """On NumPy: whether blocks beat single pivots, which must first be compiled."""
+    return n_alphas == 1 or size > _COMPILED_SET
 
 
 def run_length(capacity: int) -> int:

@@ -93,9 +93,8 @@ def first_state(job: Job, init: Array | None, results: Results) -> Search:
         most = most if job.control.max_support is None else min(most, job.control.max_support)
         warm = Point(init, at_init.correlation, at_init.value)
         point = choose(lower & (count(init) <= most), warm, point)
-    return Search(
-        results, None, point, None, _NO_EFFORT, xp.int32(1), xp.bool(False), xp.bool(True)
-    )
+    stride = xp.int32(ALPHAS_PER_PASS)
+    return Search(results, None, point, None, _NO_EFFORT, stride, xp.bool(False), xp.bool(True))
 
 
 def next_alphas(job: Job, state: Search, lowest: Array, longest: int) -> tuple[Array, Any]:

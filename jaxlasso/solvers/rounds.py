@@ -29,8 +29,7 @@ from jaxlasso.solvers.working_set import Proposal, Task
 
 # A small alpha on a set that lacks much of the support overfits, with pivots that are later undone.
 # So a round goes no lower than this share of the alpha at which a feature outside would enter.
-# Blocks suffer more from that than single pivots do.
-_CONTINUATION = {"pivots": 0.55, "blocks": 0.7}
+_CONTINUATION = 0.55
 # That starts to matter once the support is this share of the rows.
 _CROWDING = 0.1
 
@@ -164,7 +163,7 @@ def _continued(
     crowded = candidates.n_support >= share * job.problem.design.n_rows
     if stage.method == "products" or known(~crowded):
         return alphas
-    level = _CONTINUATION[stage.method] * candidates.best_outside(features)
+    level = _CONTINUATION * candidates.best_outside(features)
     return namespace(alphas).maximum(alphas, crowded * level)
 
 
@@ -172,23 +171,21 @@ def _evaluate(
     problem: Problem, stage: Stage, features: Array, proposal: Proposal, careful: Array
 ) -> tuple[Evaluation, Array, Any]:
     """The loss on the working set, every feature's correlation, and how far those may be off."""
-    design = problem.design
+    design, inside = problem.design, proposal.evaluation
     screen, relative_error = design.screen()
 
     def quickly() -> tuple[Evaluation, Array, Any]:
-        inside = proposal.evaluation
         if stage.complete:
             return inside, inside.correlation, 0 * inside.value
-        return (
-            inside,
-            screen.correlate(proposal.residual),
-            relative_error * (2 * inside.value) ** 0.5,
-        )
+        error = relative_error * (2 * inside.value) ** 0.5
+        return inside, screen.correlate(proposal.residual), error
 
     def carefully() -> tuple[Evaluation, Array, Any]:
+        if problem.data.rows is None:
+            return inside, design.correlate(proposal.residual), 0 * inside.value
         exact = _evaluate_on_rows(problem, spread_out(proposal.coef, features, design.n_features))
-        inside = replace(exact, correlation=take(exact.correlation, features))
-        return inside, exact.correlation, 0 * exact.value
+        on_slots = replace(exact, correlation=take(exact.correlation, features))
+        return on_slots, exact.correlation, 0 * exact.value
 
     if problem.data.rows is None and (screen is design or stage.complete):
         return quickly()
@@ -197,5 +194,5 @@ def _evaluate(
 
 @jit_on_device
 def _evaluate_on_rows(problem: Problem, coef: Array) -> Evaluation:
-    design, loss = problem.data.rows or (problem.design, problem.loss)
+    design, loss = problem.data.most_exact
     return loss.evaluate(design, coef)[1]
