@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -21,6 +22,12 @@ def x64():
 @pytest.fixture(params=[np.float64, np.float32], ids=["float64", "float32"])
 def dtype(request):
     return request.param
+
+
+def pytest_collection_finish():
+    # Tracing makes millions of objects, and each full collection would visit all the libraries'.
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def pytest_runtest_setup(item):
