@@ -1,5 +1,6 @@
 """Run by `test_sharding.py` in processes of their own, since devices are set up at start."""
 
+import gc
 import math
 import re
 import sys
@@ -53,23 +54,35 @@ def check_estimator():
     np.testing.assert_allclose(model.predict(sharded(X, BY_ROWS)), X @ coef + intercept, rtol=1e-8)
 
 
-CHECKS = {
-    "tall by rows": lambda: check((200, 24), BY_ROWS, AxisType.Explicit, adaptive=True),
-    "wide by rows": lambda: check((40, 2000), BY_ROWS, AxisType.Auto, adaptive=True),
-    "wide by columns": lambda: check((40, 2000), BY_COLUMNS, AxisType.Explicit, adaptive=True),
-    "tall by columns": lambda: check((200, 24), BY_COLUMNS, AxisType.Auto, adaptive=False),
-    "estimator": check_estimator,
-}
+def check_tall_by_rows():
+    check((200, 24), BY_ROWS, AxisType.Explicit, adaptive=True)
+
+
+def on_four_devices():
+    jax.config.update("jax_num_cpu_devices", 4)
+    check_tall_by_rows()
+    check((40, 2000), BY_ROWS, AxisType.Auto, adaptive=True)
+    check((40, 2000), BY_COLUMNS, AxisType.Explicit, adaptive=True)
+    check((200, 24), BY_COLUMNS, AxisType.Auto, adaptive=False)
+    check_estimator()
+
+
+def as_one_of_two_processes(address, process):
+    jax.config.update("jax_num_cpu_devices", 2)
+    # The first process compiles for both.
+    jax.config.update("jax_share_binary_between_hosts", True)
+    jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
+    check_tall_by_rows()
+
 
 if __name__ == "__main__":
     import jax.experimental.multihost_utils
 
+    gc.disable()
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_disable_most_optimizations", True)
     jax.config.update("jax_platforms", "cpu")
-    name, *cluster = sys.argv[1:]
-    jax.config.update("jax_num_cpu_devices", 2 if cluster else 4)
-    if cluster:
-        address, process = cluster
-        jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
-    CHECKS[name]()
+    if cluster := sys.argv[1:]:
+        as_one_of_two_processes(*cluster)
+    else:
+        on_four_devices()

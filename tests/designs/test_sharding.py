@@ -4,10 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-from tests.designs.sharded_checks import CHECKS
-
 
 def _run_together(*argument_lists):
     # A proxy would otherwise be asked to reach the loopback address.
@@ -22,12 +18,11 @@ def _run_together(*argument_lists):
             process.kill()
 
 
-@pytest.mark.parametrize("name", CHECKS)
-def test_four_devices(name):
-    assert _run_together([name]) == [0]
+def test_four_devices():
+    assert _run_together([]) == [0]
 
 
 def test_two_processes():
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    assert _run_together(*(["tall by rows", address, process] for process in "01")) == [0, 0]
+    assert _run_together(*([address, process] for process in "01")) == [0, 0]
