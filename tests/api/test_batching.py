@@ -8,11 +8,12 @@ import pytest
 
 import jaxlasso as jl
 from tests import oracles
-from tests.compilations import count_compilations
+from tests.compilations import OneProgram, count_compilations
 from tests.datasets import H_Y, H, simulated
 
 X, Y = simulated(20, 40)
 ALPHAS = np.array([0.05, 3.0, 0.01, 0.4])
+OF_THIS_SHAPE = OneProgram()
 
 
 def test_vmap_over_alphas_is_a_warm_path():
@@ -23,43 +24,56 @@ def test_vmap_over_alphas_is_a_warm_path():
     np.testing.assert_allclose(batch.coef, path.coef, atol=1e-12)
 
 
+BASE = {"X": X, "y": Y, "sample_weight": np.ones(20), "penalty_weights": np.ones(40)}
+BASE |= {"nu": 1.0, "l1_ratio": 1.0}
+_over_adaptive_alphas = jax.vmap(lambda alpha: jl.solve_adaptive_lasso(X, Y, alpha).coef)
+_adaptive_path = OF_THIS_SHAPE.add(_over_adaptive_alphas, ALPHAS)
+
+
 def test_vmap_over_adaptive_alphas_fits_one_pilot():
-    solve = jax.jit(jax.vmap(lambda a: jl.solve_adaptive_lasso(X, Y, a).coef))
     factorisations = [
         line
-        for line in solve.lower(ALPHAS).as_text().splitlines()
+        for line in jax.jit(_over_adaptive_alphas).lower(ALPHAS).as_text().splitlines()
         if "potrf" in line or "stablehlo.cholesky" in line
     ]
     assert factorisations
     assert not any("4x20x20" in line for line in factorisations)
-    for alpha, coef in zip(ALPHAS, solve(ALPHAS), strict=True):
+    for alpha, coef in zip(ALPHAS, _adaptive_path(), strict=True):
         oracles.assert_coef_close(X, coef, oracles.exact_adaptive_lasso(X, Y, alpha)[0])
 
 
-@pytest.mark.parametrize("name", ["X", "y", "sample_weight", "penalty_weights", "nu", "l1_ratio"])
-def test_vmap_over_each_argument(name):
-    base = {"X": X, "y": Y, "sample_weight": np.ones(20), "penalty_weights": np.ones(40)}
-    base |= {"nu": 1.0, "l1_ratio": 1.0}
-    batch = base[name] * np.random.default_rng(0).uniform(0.5, 1, (3, *np.shape(base[name])))
-    solutions = jax.vmap(lambda v: jl.solve_adaptive_lasso(alpha=0.02, **base | {name: v}))(batch)
-    assert solutions.converged.all()
-    for value, coef in zip(batch, solutions.coef, strict=True):
-        expected, _ = oracles.exact_adaptive_lasso(alpha=0.02, **base | {name: value})
+def _batch_of(name):
+    batch = BASE[name] * np.random.default_rng(0).uniform(0.5, 1, (3, *np.shape(BASE[name])))
+    solve = jax.vmap(lambda value: jl.solve_adaptive_lasso(alpha=0.02, **BASE | {name: value}))
+    return pytest.param(name, batch, OF_THIS_SHAPE.add(solve, batch), id=name)
+
+
+@pytest.mark.parametrize(("name", "batch", "solutions"), [_batch_of(name) for name in BASE])
+def test_vmap_over_each_argument(name, batch, solutions):
+    assert solutions().converged.all()
+    for value, coef in zip(batch, solutions().coef, strict=True):
+        expected, _ = oracles.exact_adaptive_lasso(alpha=0.02, **BASE | {name: value})
         oracles.assert_coef_close(X, coef, expected)
 
 
-@pytest.mark.parametrize("alphas_inside", [False, True])
-def test_nested_vmap(alphas_inside):
-    def solve(y, alpha):
-        return jl.solve_lasso(X, y, alpha).coef
+def _coef(y, alpha):
+    return jl.solve_lasso(X, y, alpha).coef
 
-    targets = np.stack([Y, Y[::-1]])
-    if alphas_inside:
-        coef = jax.vmap(jax.vmap(solve, (None, 0)), (0, None))(targets, ALPHAS)
-    else:
-        coef = jax.vmap(jax.vmap(solve, (0, None)), (None, 0), 1)(targets, ALPHAS)
-    expected = [[oracles.exact_lasso(X, y, alpha)[0] for alpha in ALPHAS] for y in targets]
-    np.testing.assert_allclose(coef, expected, atol=1e-8)
+
+TARGETS = np.stack([Y, Y[::-1]])
+
+
+@pytest.mark.parametrize(
+    "coef",
+    [
+        OF_THIS_SHAPE.add(jax.vmap(jax.vmap(_coef, (None, 0)), (0, None)), TARGETS, ALPHAS),
+        OF_THIS_SHAPE.add(jax.vmap(jax.vmap(_coef, (0, None)), (None, 0), 1), TARGETS, ALPHAS),
+    ],
+    ids=["alphas inside", "alphas outside"],
+)
+def test_nested_vmap(coef):
+    expected = [[oracles.exact_lasso(X, y, alpha)[0] for alpha in ALPHAS] for y in TARGETS]
+    np.testing.assert_allclose(coef(), expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("shape", [(60, 400), (400, 40)])
@@ -73,13 +87,19 @@ def test_a_shared_matrix_is_not_copied_for_each_element(shape):
     assert not any("x".join(map(str, size)) in text for size in sizes)
 
 
+HARD_X, HARD_Y = simulated(20, 40, rho=0.999)
+_mixed_batch = OF_THIS_SHAPE.add(
+    jax.vmap(lambda y, alpha: jl.solve_lasso(HARD_X, y, alpha)),
+    np.stack([HARD_Y, HARD_Y, HARD_Y * np.nan, HARD_Y]),
+    np.array([1e3, 1e-4, 0.1, -1]),
+)
+
+
 def test_one_batch_with_an_empty_a_hard_and_a_broken_problem():
-    X, y = simulated(20, 40, rho=0.999)
-    targets, alphas = np.stack([y, y, y * np.nan, y]), np.array([1e3, 1e-4, 0.1, -1])
-    batch = jax.vmap(lambda y, alpha: jl.solve_lasso(X, y, alpha))(targets, alphas)
+    batch = _mixed_batch()
     assert batch.status.tolist() == [0, 0, jl.Status.INVALID, jl.Status.INVALID]
     assert not batch.coef[0].any()
-    oracles.assert_coef_close(X, batch.coef[1], oracles.exact_lasso(X, y, 1e-4)[0])
+    oracles.assert_coef_close(HARD_X, batch.coef[1], oracles.exact_lasso(HARD_X, HARD_Y, 1e-4)[0])
     assert np.isnan(batch.coef[2:]).all()
 
 
@@ -89,13 +109,17 @@ def test_one_bad_alpha_spoils_only_its_own_row():
     np.testing.assert_allclose(path.coef[:3:2], [[2, -1, 0], [1, 0, 0]])
 
 
-def test_scan_with_warm_starts():
-    def step(coef, alpha):
-        coef = jl.solve_lasso(X, Y, alpha, init=coef).coef
-        return coef, coef
+def _warm_step(coef, alpha):
+    coef = jl.solve_lasso(X, Y, alpha, init=coef).coef
+    return coef, coef
 
+
+_scanned = OF_THIS_SHAPE.add(lambda a: jax.lax.scan(_warm_step, jnp.zeros(40), a)[1], ALPHAS)
+
+
+def test_scan_with_warm_starts():
     expected = [oracles.exact_lasso(X, Y, alpha)[0] for alpha in ALPHAS]
-    np.testing.assert_allclose(jax.lax.scan(step, jnp.zeros(40), ALPHAS)[1], expected, atol=1e-8)
+    np.testing.assert_allclose(_scanned(), expected, atol=1e-8)
 
 
 def test_new_numbers_compile_nothing():
@@ -132,13 +156,17 @@ def test_strict_modes_in_default_precision(solver):
         assert (slopes < 0).all()
 
 
-def test_many_targets_on_tall_data_share_its_gram_matrix(dtype):
-    X, y = simulated(3500, 100, dtype=dtype)
-    targets = y + X[:, :8].T
-    solutions = jax.vmap(lambda y: jl.solve_lasso(X, y, 0.02))(targets)
-    assert solutions.converged.all()
-    for coef, target in zip(solutions.coef, targets, strict=True):
-        oracles.assert_coef_close(X, coef, oracles.exact_lasso(X, target, 0.02)[0])
+def test_many_targets_on_tall_data_share_its_gram_matrix():
+    program, cases = OneProgram(), []
+    for dtype in (np.float64, np.float32):
+        X, y = simulated(3500, 100, dtype=dtype)
+        targets = y + X[:, :8].T
+        solve = jax.vmap(jl.solve_lasso, (None, 0, None))
+        cases.append((X, targets, program.add(solve, X, targets, 0.02)))
+    for X, targets, solutions in cases:
+        assert solutions().converged.all()
+        for coef, target in zip(solutions().coef, targets, strict=True):
+            oracles.assert_coef_close(X, coef, oracles.exact_lasso(X, target, 0.02)[0])
 
 
 def test_a_nan_spoils_only_the_rolling_windows_that_hold_it():

@@ -1,5 +1,7 @@
 """Implicit derivatives, against hand calculations and finite differences of another solver."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,14 +9,28 @@ import pytest
 
 import jaxlasso as jl
 from tests import oracles
+from tests.compilations import OneProgram, with_x64_off
 from tests.datasets import H_Y, H, simulated
+
+ON_H = OneProgram()
+
+
+def _slope(alpha_and_weights):
+    slope = jax.jacfwd(lambda a, v: jl.solve_lasso(H, H_Y, a, penalty_weights=v).coef)
+    return slope(*alpha_and_weights)
+
+
+_slopes = ON_H.add(
+    functools.partial(jax.lax.map, _slope),
+    (np.array([1.0, 1, 4]), np.array([[1, 1, 1], [1, 1, np.inf], [1, 1, 1]])),
+)
 
 
 def test_coefficients_against_alpha_on_h():
-    slope = jax.jit(jax.jacfwd(lambda a, v: jl.solve_lasso(H, H_Y, a, penalty_weights=v).coef))
-    np.testing.assert_allclose(slope(1.0, np.ones(3)), (-1, 1, 0))
-    np.testing.assert_allclose(slope(1.0, np.array([1, 1, np.inf])), (-1, 1, 0))
-    np.testing.assert_array_equal(slope(4.0, np.ones(3)), (0, 0, 0))
+    plain, with_one_excluded, above_alpha_max = _slopes()
+    np.testing.assert_allclose(plain, (-1, 1, 0))
+    np.testing.assert_allclose(with_one_excluded, (-1, 1, 0))
+    np.testing.assert_array_equal(above_alpha_max, (0, 0, 0))
 
 
 def _size(alpha):
@@ -25,30 +41,32 @@ def _scanned(alphas):
     return jax.lax.scan(lambda total, alpha: (total + _size(alpha), None), 0.0, alphas)[0]
 
 
+def _summed(alphas):
+    return jax.vmap(_size)(alphas).sum()
+
+
+def _along_a_path(alphas):
+    return (jl.lasso_path(H, H_Y, alphas).coef ** 2).sum(1)
+
+
 PAIR = np.array([1.0, 2.5])
+COMPOSITIONS = {
+    "grad": (ON_H.add(jax.grad(_size), 1.0), -6),
+    "jvp": (ON_H.add(lambda a: jax.jvp(_size, (a,), (1.0,))[1], 1.0), -6),
+    "hessian": (ON_H.add(jax.hessian(_size), 1.0), 4),
+    "grad of grad of jit": (ON_H.add(jax.grad(jax.grad(jax.jit(_size))), 1.0), 4),
+    "vmap of grad": (ON_H.add(jax.vmap(jax.grad(_size)), PAIR), (-6, -1)),
+    "grad of vmap": (ON_H.add(jax.grad(_summed), PAIR), (-6, -1)),
+    "vmap of hessian": (ON_H.add(jax.vmap(jax.hessian(_size)), PAIR), (4, 2)),
+    "hessian of vmap": (ON_H.add(jax.hessian(_summed), PAIR), np.diag([4, 2])),
+    "grad of scan": (ON_H.add(jax.grad(_scanned), PAIR), (-6, -1)),
+    "jacrev of a path": (ON_H.add(jax.jacrev(_along_a_path), PAIR), np.diag([-6, -1])),
+}
 
 
-@pytest.mark.parametrize(
-    ("function", "alpha", "expected"),
-    [
-        (jax.grad(_size), 1.0, -6),
-        (lambda a: jax.jvp(_size, (a,), (1.0,))[1], 1.0, -6),
-        (jax.hessian(_size), 1.0, 4),
-        (jax.grad(jax.grad(jax.jit(_size))), 1.0, 4),
-        (jax.vmap(jax.grad(_size)), PAIR, (-6, -1)),
-        (jax.grad(lambda a: jax.vmap(_size)(a).sum()), PAIR, (-6, -1)),
-        (jax.vmap(jax.hessian(_size)), PAIR, (4, 2)),
-        (jax.hessian(lambda a: jax.vmap(_size)(a).sum()), PAIR, np.diag([4, 2])),
-        (jax.grad(_scanned), PAIR, (-6, -1)),
-        (
-            jax.jacrev(lambda a: (jl.lasso_path(H, H_Y, a).coef ** 2).sum(1)),
-            PAIR,
-            np.diag([-6, -1]),
-        ),
-    ],
-)
-def test_compositions(function, alpha, expected):
-    np.testing.assert_allclose(jax.jit(function)(alpha), expected, atol=1e-12)
+@pytest.mark.parametrize(("result", "expected"), COMPOSITIONS.values(), ids=COMPOSITIONS)
+def test_compositions(result, expected):
+    np.testing.assert_allclose(result(), expected, atol=1e-12)
 
 
 def _arguments(shape, adaptive):
@@ -83,9 +101,8 @@ def test_every_argument_against_finite_differences(shape, adaptive, flags):
         coef, intercept = exact(**arguments, **flags)
         return coef @ mix + intercept
 
-    gradient = jax.jit(jax.grad(loss))(arguments)
-    with jax.enable_x64(False):
-        rough = jax.jit(jax.grad(loss))(arguments)
+    both = jax.jit(lambda a: (jax.grad(loss)(a), with_x64_off(jax.grad(loss))(a)))
+    gradient, rough = jax.device_get(both(arguments))
     for name, value in arguments.items():
         direction = rng.normal(size=np.shape(value))
         up, down = (exact_loss(arguments | {name: value + h * direction}) for h in (1e-6, -1e-6))
@@ -107,9 +124,20 @@ def test_second_derivatives_through_the_pilot():
     assert curvature(0.0) == pytest.approx(np.diff(values, 2)[0] / 1e-8, rel=1e-4)
 
 
-def test_a_support_beyond_the_last_gram_matrix():
+def test_a_support_beyond_the_last_gram_matrix_and_its_slope():
+    @jax.jit
+    @functools.partial(jax.jacfwd, has_aux=True)
+    def solve(alpha, X, y, l1_ratio, tol):
+        solution = jl.solve_lasso(X, y, alpha, l1_ratio=l1_ratio, tol=tol)
+        return solution.coef, solution
+
     X, y = simulated(40, 300)
-    slope = jax.jacfwd(lambda a: jl.solve_lasso(X, y, a, l1_ratio=0.02, tol=1e-9).coef)(0.1)
+    _, solution = solve(0.01, X, y, 0.01, 1e-4)
+    assert solution.converged
+    assert np.count_nonzero(solution.coef) > 226
+    oracles.assert_coef_close(X, solution.coef, oracles.exact_lasso(X, y, 0.01, l1_ratio=0.01)[0])
+
+    slope, _ = solve(0.1, X, y, 0.02, 1e-9)
     up, down = (oracles.exact_lasso(X, y, 0.1 + h, l1_ratio=0.02)[0] for h in (1e-6, -1e-6))
     assert np.count_nonzero(up) > 192
     oracles.assert_coef_close(X, slope, (up - down) / 2e-6)
@@ -123,7 +151,8 @@ def test_awkward_columns_give_finite_derivatives_and_diagnostics_none():
         return jnp.stack([solution.coef.sum(), solution.gap])
 
     weights = np.array([1, 0, np.inf, 1, 1])
-    by_X, by_weights, by_init = jax.jit(jax.jacrev(outputs, (0, 1, 2)))(X, weights, np.ones(5))
+    jacobians = jax.jit(jax.jacrev(outputs, (0, 1, 2)))(X, weights, np.ones(5))
+    by_X, by_weights, by_init = jax.device_get(jacobians)
     assert np.isfinite(by_X).all()
     assert by_weights[0, [0, 3]].sum() == pytest.approx(-1)
     assert not any(part.any() for part in (by_init, by_X[1], by_weights[1], by_weights[0, 2]))
