@@ -22,27 +22,29 @@ def looped_losses(X, y, pairs, exact, weights, **options):
     return np.transpose(losses)
 
 
-@pytest.mark.parametrize(
-    ("shape", "adaptive"), [((53, 6), True), ((23, 40), True), ((53, 6), False)]
-)
-def test_the_pure_function_equals_a_loop_and_never_leaks(shape, adaptive):
+@pytest.mark.parametrize(("shape", "models"), [((53, 6), [True, False]), ((23, 40), [True])])
+def test_the_pure_function_equals_a_loop_and_never_leaks(shape, models):
     (X, y), weights = simulated(*shape), np.linspace(0.5, 2, shape[0])
-    options = {"sample_weight": weights, "standardize": True, "adaptive": adaptive, "folds": 4}
-    validate = jax.jit(lambda X, y: jl.cross_validate(X, y, ALPHAS, **options))
-    result = validate(X, y)
-    exact = oracles.exact_adaptive_lasso if adaptive else oracles.exact_lasso
-    expected = looped_losses(
-        X, y, model_selection.KFold(4).split(X), exact, weights, standardize=True
-    )
-    np.testing.assert_allclose(result.losses, expected, rtol=1e-8)
-    np.testing.assert_allclose(result.standard_error, expected.std(1, ddof=1) / 2, rtol=1e-6)
-    assert result.best_alpha() == ALPHAS[expected.mean(1).argmin()]
+    options = {"sample_weight": weights, "standardize": True, "folds": 4}
 
-    X[0], y[0] = 1e9, -1e9
-    for before, after in zip(
-        *map(jax.tree.leaves, (result.paths, validate(X, y).paths)), strict=True
-    ):
-        np.testing.assert_allclose(before[0], after[0], rtol=1e-10, atol=1e-13)
+    @jax.jit
+    def validate(X, y):
+        return [jl.cross_validate(X, y, ALPHAS, adaptive=flag, **options) for flag in models]
+
+    spoilt_X, spoilt_y = X.copy(), y.copy()
+    spoilt_X[0], spoilt_y[0] = 1e9, -1e9
+    results = zip(models, validate(X, y), validate(spoilt_X, spoilt_y), strict=True)
+    for adaptive, result, spoilt in results:
+        exact = oracles.exact_adaptive_lasso if adaptive else oracles.exact_lasso
+        pairs = model_selection.KFold(4).split(X)
+        expected = looped_losses(X, y, pairs, exact, weights, standardize=True)
+        np.testing.assert_allclose(result.losses, expected, rtol=1e-8)
+        np.testing.assert_allclose(result.standard_error, expected.std(1, ddof=1) / 2, rtol=1e-6)
+        assert result.best_alpha() == ALPHAS[expected.mean(1).argmin()]
+
+        fields = map(jax.tree.leaves, jax.device_get((result.paths, spoilt.paths)))
+        for before, after in zip(*fields, strict=True):
+            np.testing.assert_allclose(before[0], after[0], rtol=1e-10, atol=1e-13)
 
 
 def test_traced_masks_and_an_automatic_grid():

@@ -1,5 +1,7 @@
 """The building blocks, and the textbook solvers that repeat them."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import jaxlasso as jl
 from tests import oracles
+from tests.compilations import OneProgram
 from tests.datasets import H_Y, H, fitted, random_options, simulated
 
 STEPS = {"cd": jl.cd_step, "fista": jl.fista_step}
@@ -71,21 +74,37 @@ def test_a_solver_is_its_step_in_a_loop(solver):
     np.testing.assert_allclose(solution.coef, state.coef, atol=1e-12)
 
 
-@pytest.mark.parametrize("solver", ["auto", *STEPS])
+TOLERANCES = {"float64": 1e-13, "float32": 1e-6}
+ACCURACIES = {"float64": 1e-4, "float32": 3e-2}
+
+
+@functools.partial(jax.jit, static_argnames=("positive", "standardize", "fit_intercept"))
+def _by_each_solver_in_each_type(data, alpha, tolerances, **options):
+    """As one program, since they have many kernels in common. It serves every `l1_ratio`."""
+    return {
+        (solver, dtype): jl.solve_lasso(
+            X, y, alpha, solver=solver, tol=tolerances[dtype], **options
+        )
+        for solver in STEPS
+        for dtype, (X, y) in data.items()
+    }
+
+
 @pytest.mark.parametrize(("shape", "flag"), [((50, 12), False), ((20, 40), True)])
-def test_random_problems(shape, flag, solver, dtype):
-    tol, accuracy = (1e-13, 1e-4) if dtype == np.float64 else (1e-6, 3e-2)
-    # Traced, every `l1_ratio` shares one program.
-    flags = "positive", "standardize", "fit_intercept", "solver"
-    solve = jl.solve_lasso if solver == "auto" else jax.jit(jl.solve_lasso, static_argnames=flags)
-    for seed in range(8):
-        X, y = simulated(*shape, seed, dtype=dtype)
-        options = random_options(np.random.default_rng(seed), *shape)
-        options |= {"positive": flag, "standardize": flag, "fit_intercept": not flag}
-        solution = solve(X, y, 0.1, solver=solver, tol=tol, max_iter=10**5, **options)
-        assert solution.converged
-        expected, _ = oracles.exact_lasso(X, y, 0.1, **options)
-        oracles.assert_coef_close(X, solution.coef, expected, accuracy)
+@pytest.mark.parametrize("seed", range(8))
+def test_random_problems(shape, flag, seed):
+    data = {dtype: simulated(*shape, seed, dtype=dtype) for dtype in TOLERANCES}
+    model = random_options(np.random.default_rng(seed), *shape)
+    model |= {"positive": flag, "standardize": flag, "fit_intercept": not flag}
+    options = model | {"max_iter": 10**5}
+    solutions = _by_each_solver_in_each_type(data, 0.1, TOLERANCES, **options)
+    for dtype, (X, y) in data.items():
+        solutions["auto", dtype] = jl.solve_lasso(X, y, 0.1, tol=TOLERANCES[dtype], **options)
+        expected, _ = oracles.exact_lasso(X, y, 0.1, **model)
+        for solver in ("auto", *STEPS):
+            solution = solutions[solver, dtype]
+            assert solution.converged, (solver, dtype)
+            oracles.assert_coef_close(X, solution.coef, expected, ACCURACIES[dtype])
 
 
 @pytest.mark.parametrize("solver", STEPS)
@@ -134,21 +153,27 @@ def test_a_state_from_another_problem_is_a_warm_start(solver):
             oracles.assert_coef_close(data[0], state.coef, oracles.exact_lasso(*data, 0.1)[0], 1e-6)
 
 
-@pytest.mark.parametrize("solver", STEPS)
-def test_unrolled_steps_and_the_gap_differentiate_in_both_modes(solver):
+def _unrolled(step, t):
     (X, y), rng = simulated(30, 8), np.random.default_rng(0)
     X[:, 7], moves = 0, (rng.normal(size=X.shape) * (np.arange(8) < 7), rng.normal(size=30))
+    weights = np.r_[0, np.inf, np.ones(6)]
+    problem = jl.make_problem(X + t * moves[0], y + t * moves[1], 0.1 + t, penalty_weights=weights)
+    state, _ = jax.lax.scan(lambda s, _: (step(problem, s), None), jl.init_state(problem), length=4)
+    return jax.numpy.append(state.coef, jl.duality_gap(problem, state))
 
-    def outputs(t):
-        weights = np.r_[0, np.inf, np.ones(6)]
-        problem = jl.make_problem(
-            X + t * moves[0], y + t * moves[1], 0.1 + t, penalty_weights=weights
-        )
-        state, _ = jax.lax.scan(
-            lambda s, _: (STEPS[solver](problem, s), None), jl.init_state(problem), length=4
-        )
-        return jax.numpy.append(state.coef, jl.duality_gap(problem, state))
 
-    expected = (outputs(1e-6) - outputs(-1e-6)) / 2e-6
-    for slopes in jax.jit(lambda t: (jax.jacfwd(outputs)(t), jax.jacrev(outputs)(t)))(0.0):
-        np.testing.assert_allclose(slopes, expected, rtol=1e-5, atol=1e-8)
+UNROLLED = OneProgram()
+SLOPES = {
+    solver: [
+        UNROLLED.add(jacobian(functools.partial(_unrolled, step)), 0.0)
+        for jacobian in (jax.jacfwd, jax.jacrev)
+    ]
+    for solver, step in STEPS.items()
+}
+
+
+@pytest.mark.parametrize("solver", STEPS)
+def test_unrolled_steps_and_the_gap_differentiate_in_both_modes(solver):
+    expected = (_unrolled(STEPS[solver], 1e-6) - _unrolled(STEPS[solver], -1e-6)) / 2e-6
+    for slopes in SLOPES[solver]:
+        np.testing.assert_allclose(slopes(), expected, rtol=1e-5, atol=1e-8)

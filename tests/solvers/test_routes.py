@@ -10,6 +10,7 @@ import scipy.sparse
 import jaxlasso as jl
 from jaxlasso.solvers.plan import Stage, forcing
 from tests import oracles
+from tests.compilations import with_x64_off
 from tests.datasets import HARD_KINDS, random_options, simulated
 
 WIDE, TALL = (50, 120), (150, 56)
@@ -39,6 +40,20 @@ CASES = [(route, traced) for route in ROUTES for traced in {False, ROUTES[route]
 every_route = pytest.mark.parametrize(("route", "traced"), CASES)
 
 
+def _in_type_of_X(function, traced):
+    """`function` of arrays of X's type, with x64 on only for float64. One program holds both."""
+    both = jax.jit(lambda *a: {"float64": function(*a), "float32": with_x64_off(function)(*a)})
+
+    def call(X, *others):
+        arguments = jax.tree.map(lambda x: np.asarray(x, X.dtype), (X, *others))
+        if traced:
+            return both(*jax.tree.map(np.float64, arguments))[X.dtype.name]
+        with jax.enable_x64(X.dtype == np.float64):
+            return function(*arguments)
+
+    return call
+
+
 @functools.cache
 def _solver(route, traced):
     """All options are arguments, so that one program serves every test of a route."""
@@ -51,15 +66,11 @@ def _solver(route, traced):
             fits = [jl.solve_lasso(X, y, a, fit_intercept=fit_intercept, **options) for a in alphas]
             return jax.tree.map(lambda *fields: np.stack(fields), *fits)
 
-    run = jax.jit(path) if traced else path
+    run = _in_type_of_X(path, traced)
 
     def solve(X, y, alphas, l1_ratio=1.0, max_iter=1000, **weights):
         ones = {"sample_weight": np.ones(X.shape[0]), "penalty_weights": np.ones(X.shape[1])}
-        options = (
-            ones | weights | {"l1_ratio": np.float64(l1_ratio), "max_iter": np.float64(max_iter)}
-        )
-        with jax.enable_x64(X.dtype == np.float64):
-            return run(X, y, *jax.tree.map(lambda x: x.astype(X.dtype), (alphas, options)))
+        return run(X, y, alphas, ones | weights | {"l1_ratio": l1_ratio, "max_iter": max_iter})
 
     return solve
 
