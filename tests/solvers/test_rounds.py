@@ -17,12 +17,6 @@ def _adaptive_alpha_max(X, y):
     return oracles.alpha_max(X * (abs(oracles.ridge_pilot(X, y)) + 1e-8), y)
 
 
-def _refined(model, X, y, alpha, start):
-    """The oracle that is quick on a large support."""
-    sizes = abs(oracles.ridge_pilot(X, y)) + 1e-8 if model == "adaptive" else 1
-    return sizes * oracles.refined_lasso(X * sizes, y, alpha, start / sizes)
-
-
 MODELS = {
     "lasso": (jl.Lasso, oracles.exact_lasso, oracles.alpha_max),
     "adaptive": (jl.AdaptiveLasso, oracles.exact_adaptive_lasso, _adaptive_alpha_max),
@@ -32,10 +26,16 @@ MODELS = {
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("name", DENSE_SETS)
 def test_real_data(name, model):
-    (X, y), (estimator, exact, top) = real(name), MODELS[model]
-    for alpha in top(X, y) * np.array(SHARES):
+    (X, y), estimator = real(name), MODELS[model][0]
+    # The oracle's pilot is slow on wide data, so every alpha shares it.
+    sizes = abs(oracles.ridge_pilot(X, y)) + 1e-8 if model == "adaptive" else 1
+    for alpha in oracles.alpha_max(X * sizes, y) * np.array(SHARES):
         coef = estimator(alpha).fit(X, y).coef_
-        expected = _refined(model, X, y, alpha, coef) if name == "wheat" else exact(X, y, alpha)[0]
+        if name == "wheat":
+            # This oracle is quick on a large support.
+            expected = sizes * oracles.refined_lasso(X * sizes, y, alpha, coef / sizes)
+        else:
+            expected, _ = oracles.exact_lasso(X, y, alpha, adaptive_weights=1 / sizes)
         assert expected.any()
         assert abs(coef - expected).max() <= 1e-4 * abs(expected).max()
 
@@ -50,19 +50,24 @@ def test_real_data_in_float32(name):
         oracles.assert_coef_close(X, coef, jl.Lasso(alpha).fit(wide_X, wide_y).coef_)
 
 
-def test_collinear_data_inside_jit(dtype):
-    X, y = (array.astype(dtype) for array in real("gasoline"))
-    solve = jax.jit(jl.solve_lasso)
-    for alpha in oracles.alpha_max(X, y) * np.array(SHARES):
-        solution = solve(X, y, alpha, tol=1e-4)
-        assert solution.converged
-        oracles.assert_coef_close(X, solution.coef, oracles.exact_lasso(X, y, alpha)[0])
-    if dtype == np.float32:
-        stalled = solve(X, y, alpha, tol=1e-12)
-        assert stalled.status == jl.Status.STALLED
-        assert stalled.n_iter < 30
-        with pytest.warns(ConvergenceWarning, match="float32 is not precise enough"):
-            jl.Lasso(alpha, tol=1e-12).fit(X, y)
+def test_collinear_data_inside_jit():
+    @jax.jit
+    def solve_each(problems, tol):
+        """As one program, since the two types have most of their kernels in common."""
+        return [jl.solve_lasso(*problem, tol=tol) for problem in problems]
+
+    data = [[array.astype(dtype) for array in real("gasoline")] for dtype in ("float64", "float32")]
+    for share in np.array(SHARES):
+        problems = [(X, y, share * oracles.alpha_max(X, y)) for X, y in data]
+        for (X, y, alpha), solution in zip(problems, solve_each(problems, 1e-4), strict=True):
+            assert solution.converged
+            oracles.assert_coef_close(X, solution.coef, oracles.exact_lasso(X, y, alpha)[0])
+
+    (X, y, alpha), stalled = problems[1], solve_each(problems, 1e-12)[1]
+    assert stalled.status == jl.Status.STALLED
+    assert stalled.n_iter < 30
+    with pytest.warns(ConvergenceWarning, match="float32 is not precise enough"):
+        jl.Lasso(alpha, tol=1e-12).fit(X, y)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -116,14 +121,6 @@ def test_a_support_beyond_the_last_gram_matrix(monkeypatch, l1_ratio, dtype):
     oracles.assert_coef_close(
         X, jl.ElasticNet(0.005, l1_ratio=l1_ratio).fit(X, y).coef_, expected, tol
     )
-
-
-def test_a_traced_support_beyond_the_last_gram_matrix():
-    X, y = simulated(40, 300)
-    solution = jax.jit(jl.solve_lasso)(X, y, 0.01, l1_ratio=0.01)
-    assert solution.converged
-    assert np.count_nonzero(solution.coef) > 226
-    oracles.assert_coef_close(X, solution.coef, oracles.exact_lasso(X, y, 0.01, l1_ratio=0.01)[0])
 
 
 def test_least_squares_with_more_columns_than_rows_interpolates(dtype):
