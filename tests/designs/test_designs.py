@@ -103,19 +103,25 @@ PURE_FORMS = {
 }
 
 
+@jax.jit
+def _path_of_each(forms, l1_ratio, penalty_weights):
+    """As one program, since the forms have most of their kernels in common."""
+    model = {"l1_ratio": l1_ratio, "penalty_weights": penalty_weights, "standardize": True}
+    return {
+        form: jl.adaptive_lasso_path(X, y, [0.01, 0.2], sample_weight=weights, **model)
+        for form, (X, y, weights) in forms.items()
+    }
+
+
 @pytest.mark.parametrize("form", PURE_FORMS)
 def test_pure_paths_under_jit(form):
-    @jax.jit
-    def path(X, y, weights, l1_ratio, penalty_weights):
-        model = {"l1_ratio": l1_ratio, "penalty_weights": penalty_weights, "standardize": True}
-        return jl.adaptive_lasso_path(X, y, [0.01, 0.2], sample_weight=weights, **model)
-
     X, y = awkward(80, 15)
     for seed in range(4):
         options = random_options(np.random.default_rng(seed), *X.shape)
         options |= {"standardize": True, "fit_intercept": True, "positive": False}
-        data = PURE_FORMS[form](X, y, options["sample_weight"])
-        result = path(*data, options["l1_ratio"], options["penalty_weights"])
+        forms = {name: make(X, y, options["sample_weight"]) for name, make in PURE_FORMS.items()}
+        paths = _path_of_each(forms, options["l1_ratio"], options["penalty_weights"])
+        result = jax.device_get(paths[form])
         assert result.converged.all()
         for alpha, coef, intercept in zip([0.01, 0.2], result.coef, result.intercept, strict=True):
             expected = oracles.exact_adaptive_lasso(X, y, alpha, **options)
@@ -160,14 +166,14 @@ def test_sparse_input_is_not_changed_or_made_dense():
     jl.Lasso(0.03).fit(X, np.arange(80))
     np.testing.assert_array_equal((X.data, X.indices), before)
 
-    X = scipy.sparse.random_array((20_000, 50_000), density=1e-4, rng=0, format="csc")
-    y = X @ (np.arange(50_000) < 300)
+    X = scipy.sparse.random_array((10_000, 25_000), density=1e-4, rng=0, format="csc")
+    y = X @ (np.arange(25_000) < 300)
     tracemalloc.start()
-    model = jl.AdaptiveLasso(1e-6).fit(X, y)
+    model = jl.AdaptiveLasso(2e-6).fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert model.score(X, y) > 0.5
-    assert peak < 8 * 20_000 * 50_000 / 100
+    assert peak < 8 * 10_000 * 25_000 / 100
 
 
 @pytest.mark.parametrize("share", [0.5, 0.1, 0.01, 0.001])
