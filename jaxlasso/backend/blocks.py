@@ -17,7 +17,7 @@ from jaxlasso.backend.transforms import batched_together, with_derivative_of
 from jaxlasso.backend.types import Array
 
 # Entries in a block. Smaller stays in the cache; larger spreads the cost of each step.
-_CPU_BLOCK = 2**16
+CPU_BLOCK = 2**16
 _GPU_BLOCK = 2**26
 # With several devices each block costs an exchange, and may have to fit on one of them.
 _BLOCKS_PER_DEVICE = 2
@@ -51,7 +51,7 @@ def sum_over_blocks(
             be made of `weighted_sums`.
     """
     if on_host(X):
-        size = max(size or _UNROLLED_ROWS, _CPU_BLOCK // X.shape[1 - axis])
+        size = max(size or _UNROLLED_ROWS, CPU_BLOCK // X.shape[1 - axis])
         if size >= X.shape[axis]:
             return term(X, *along, *shared)
         parts = (slice(start, start + size) for start in range(0, X.shape[axis], size))
@@ -74,7 +74,7 @@ def weighted_sums(weights: Array, block: Array) -> Array:
         return weights.T @ block
     # These fuse with whatever made the block. A product or a reduction is several times slower.
     terms = weights[..., None] * (block if weights.ndim == 1 else block[:, None])
-    return functools.reduce(operator.add, jnp.unstack(terms))
+    return functools.reduce(operator.add, jnp.split(terms, len(terms)))[0]
 
 
 def weighted_squares(weights: Array, block: Array) -> Array:
@@ -102,24 +102,26 @@ def _loop_over_blocks(
     if jax.device_count() > 1:
         size = -(-share // (_BLOCKS_PER_DEVICE * jax.device_count()))
     elif size is None and on_cpu(X):
-        size = _UNROLLED_ROWS if X.size > _CPU_BLOCK // 8 else share
+        size = _UNROLLED_ROWS if X.size > CPU_BLOCK // 8 else share
     else:
-        size = max(size or 1, (_CPU_BLOCK if on_cpu(X) else _GPU_BLOCK) // X.shape[1 - axis])
+        size = max(size or 1, (CPU_BLOCK if on_cpu(X) else _GPU_BLOCK) // X.shape[1 - axis])
     if size >= share:
         return term(X, *along, *shared)
     n_blocks = -(-share // size)
     size = -(-share // n_blocks)
 
     def block(index: Array) -> Any:
-        start = jnp.minimum(index * size, share - size)
+        start = jnp.minimum(index * size, share - size) if share % size else index * size
+
+        def part_of(x: Array, axis: int) -> Array:
+            return lax.dynamic_slice_in_dim(x, start, size, axis, allow_negative_indices=False)
 
         def cut(x: Array, axis: int = 0) -> Array:
+            if n_shares == 1:
+                return part_of(x, axis)
             before, after = x.shape[:axis], x.shape[axis + 1 :]
             shares = x.reshape(*before, n_shares, share, *after)
-            part = lax.dynamic_slice_in_dim(
-                shares, start, size, axis + 1, allow_negative_indices=False
-            )
-            return part.reshape(*before, -1, *after)
+            return part_of(shares, axis + 1).reshape(*before, -1, *after)
 
         parts = [cut(x) for x in along]
         if share % size:

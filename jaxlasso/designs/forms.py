@@ -106,8 +106,12 @@ def _squares(X: Matrix, y: Array, weights: Array, coef: Array, intercept: Array)
 
 
 def _sparse_squares(X: Sparse, y: Array, weights: Array, coef: Array, intercept: Array) -> Array:
-    squares = functools.partial(_squares, X, y, weights)
     if not on_host(coef) or coef.ndim == 1:
-        return squares(coef, intercept)
+        return _squares(X, y, weights, coef, intercept)
+    # Few columns ever enter a path. The others count only if they hold a NaN.
+    if isinstance(X, HostSparse) and np.isfinite(X.matrix.data.sum()):
+        entered = np.flatnonzero(coef.any(0))
+        X, coef = X.columns(entered), coef[:, entered]
+    squares = functools.partial(_squares, X, y, weights)
     n_parts = min(1 + len(coef) * len(y) // _MAX_PREDICTIONS, len(coef))
     return np.concatenate([*map(squares, *(np.array_split(x, n_parts) for x in (coef, intercept)))])

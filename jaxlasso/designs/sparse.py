@@ -54,9 +54,8 @@ class SparseDesign(RowDesign):
         return self.X.times(slopes) - (slopes @ self.remainder)[..., None]
 
     def correlate(self, residual: Array) -> Array:
-        weighted = residual * self.weights
-        products = self.X.transposed_times(weighted)
-        products -= weighted.sum(-1, keepdims=True) * self.remainder
+        products = self.X.transposed_times(residual * self.weights)
+        products -= (residual @ self.weights)[..., None] * self.remainder
         products *= self.scaling.inverse_norm
         return products
 

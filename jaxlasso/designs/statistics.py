@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from jaxlasso.backend.arrays import huge, namespace, on_host
-from jaxlasso.backend.blocks import PRODUCT_ROWS, sum_over_blocks, weighted_squares, weighted_sums
+from jaxlasso.backend.blocks import (
+    CPU_BLOCK,
+    PRODUCT_ROWS,
+    sum_over_blocks,
+    weighted_squares,
+    weighted_sums,
+)
 from jaxlasso.backend.indexing import take
 from jaxlasso.backend.linalg import is_uniform, weighted_gram
 from jaxlasso.backend.reductions import largest
@@ -21,6 +27,7 @@ from jaxlasso.designs.gram import require_room_for_gram
 _HARMLESS_OFFSET = 4
 # Entries that cost less to shift than to find out whether they need it.
 _SMALL = 2**13
+_CORNER = 32
 
 
 @pytree
@@ -36,6 +43,8 @@ class ColumnStatistics:
 
 def finite_where_ignored(values: Array, weights: Array) -> Array:
     """`values`, with 0 for those of weight 0 that would spoil a sum, such as NaN."""
+    if on_host(weights) and weights.all():
+        return values
     return namespace(values).where((weights > 0) | (abs(values) < huge(weights.dtype)), values, 0)
 
 
@@ -53,10 +62,9 @@ def is_near_zero(mean: Array, variance: Array) -> bool:
 def column_statistics(X: Array, targets: Array, weights: Array, weighted: bool) -> ColumnStatistics:
     """For `targets` of shape `(rows,)` or `(targets, rows)`. Unless `weighted`, no weight is 0."""
     xp, pulls, finite = namespace(X), targets * weights, np.True_
-    if on_host(X) and X.size > _SMALL:
+    if on_host(X) and X.size > _SMALL and _looks_centred(X):
         # NumPy's plain products are twice as fast as shifted ones.
-        whole = len(X) if X.dtype == weights.dtype else None
-        mean, squares, products = sum_over_blocks(_sums, X, (weights, pulls.T), size=whole)
+        mean, squares, products = _unshifted_sums(X, weights, pulls.T)
         variance = squares - mean * mean
         if is_near_zero(mean, variance):
             covariance = products - pulls.sum(-1, keepdims=True) * mean
@@ -74,9 +82,27 @@ def column_statistics(X: Array, targets: Array, weights: Array, weighted: bool) 
     return ColumnStatistics(shift + drift, variance, covariance, finite)  # type: ignore[arg-type]
 
 
+def _looks_centred(X: Array) -> bool:
+    """A guess from one corner, to spare most uncentred data a pass that it could not use."""
+    corner = X[:_CORNER, :_CORNER]
+    highest, lowest = corner.max(0), corner.min(0)
+    return not (abs(highest + lowest) > _HARMLESS_OFFSET * (highest - lowest)).any()
+
+
 def _sums(X: Array, weights: Array, pulls: Array) -> Any:
     X = X.astype(weights.dtype, copy=False)
     return weighted_sums(weights, X), weighted_squares(weights, X), weighted_sums(pulls, X)
+
+
+def _unshifted_sums(X: Any, weights: Array, pulls: Array) -> Any:
+    """`_sums` of a NumPy matrix. A narrower type is widened a block at a time, in memory order."""
+    if X.dtype == weights.dtype:
+        return _sums(X, weights, pulls)
+    if not X.flags.f_contiguous:
+        return sum_over_blocks(_sums, X, (weights, pulls))
+    blocks = np.array_split(X, min(1 + X.size // CPU_BLOCK, X.shape[1]), axis=1)
+    parts = zip(*(_sums(block, weights, pulls) for block in blocks), strict=True)
+    return [np.concatenate(part, axis=-1) for part in parts]
 
 
 def _shifted_sums(X: Array, weights: Array, pulls: Array, shift: Array, masked: bool) -> Any:

@@ -120,3 +120,10 @@ def test_labelled_options_in_another_order_and_fold_labels_are_refused():
         jl.Lasso(penalty_weights=pd.Series({"c": 0, "a": 1, "b": 1})).fit(frame, H_Y)
     with pytest.raises(ValueError, match="PredefinedSplit"):
         jl.LassoCV(cv=np.arange(4) % 2).fit(H, H_Y)
+
+
+def test_a_fit_on_an_array_forgets_the_columns_of_an_earlier_frame():
+    X, y = simulated(20, 3)
+    model = jl.Lasso().fit(pd.DataFrame(X, columns=list("abc")), y).fit(X[:, :2], y)
+    assert model.n_features_in_ == 2
+    assert not hasattr(model, "feature_names_in_")

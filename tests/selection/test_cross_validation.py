@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 from sklearn import linear_model, model_selection
 from sklearn.datasets import load_diabetes
 
@@ -170,3 +171,12 @@ def test_signals_far_below_a_column_of_dollars_are_found(estimator, dollar_effec
     X = np.c_[rng.lognormal(11, 1, 500), rng.integers(1990, 2024, 500), rng.random((500, 2)) < 0.5]
     y = X @ [dollar_effect, 0, 3, -2] + rng.normal(size=500)
     np.testing.assert_allclose(estimator().fit(X, y).coef_[2:], [3, -2], atol=0.2)
+
+
+def test_a_held_out_nan_spoils_the_loss_even_in_a_sparse_column_that_never_enters():
+    X, y = simulated(30, 6)
+    X[:, 5] = 0
+    X[0, 5] = np.nan
+    result = jl.cross_validate(scipy.sparse.csc_array(X), y, [0.1, 0.01], folds=3)
+    assert result.paths.converged[0].all()
+    assert np.isnan(result.losses).all()
