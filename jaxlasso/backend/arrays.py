@@ -1,6 +1,7 @@
 """Which backend an array belongs to, its floating-point type, and safe arithmetic on it."""
 
 import functools
+import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
@@ -83,15 +84,17 @@ def divide(numerator: Any, denominator: Any, otherwise: Any = 0) -> Array:
 
 def root(square: Array) -> Array:
     """The square root, with a zero derivative at 0 in place of an infinite one."""
-    if on_host(square):
-        return np.sqrt(square)
-    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
+    return np.sqrt(square) if on_host(square) else _root(square)
+
+
+_root = jax.custom_jvp(jax.lax.sqrt)
+_root.defjvps(lambda tangent, result, _: tangent * divide(0.5, result))
 
 
 def shareable(array: np.ndarray, shape: tuple[int, ...] | None = None) -> np.ndarray:
     """A copy, padded with zeros to `shape`, that XLA can use where it lies."""
     shape = shape or array.shape
-    n_bytes = int(np.prod(shape)) * array.itemsize
+    n_bytes = math.prod(shape) * array.itemsize
     spare = (np.empty if shape == array.shape else np.zeros)(n_bytes + _ALIGNMENT, np.uint8)
     start = -spare.ctypes.data % _ALIGNMENT
     result = spare[start : start + n_bytes].view(array.dtype).reshape(shape)

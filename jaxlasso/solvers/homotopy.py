@@ -7,14 +7,15 @@ candidates, the next alpha and the correction of rounding error are all this one
 does not depend on the conditioning.
 """
 
+import functools
 from typing import Annotated, Any
 
 import numpy as np
 
 from jaxlasso.backend.arrays import namespace
-from jaxlasso.backend.flow import choose, updated_if, while_loop
+from jaxlasso.backend.flow import choose, while_loop
 from jaxlasso.backend.indexing import at, with_row
-from jaxlasso.backend.reductions import argmin, count, maximum, peak
+from jaxlasso.backend.reductions import argmin, peak, reduced
 from jaxlasso.backend.types import (
     Array,
     PerAlphaAndSlot,
@@ -64,6 +65,11 @@ class Subproblem:
     """The relative change at which the repetition stops."""
     positive: bool = static()
 
+    @property
+    def is_one_move(self) -> bool:
+        """Whether there is one problem, which the tableau describes exactly."""
+        return self.tableau_ridges is None and len(self.thresholds) == 1
+
     def gradient(self, row: Any, coef: Array, correlation: Array) -> Array:
         """Minus the gradient of the loss and of one problem's ridge term."""
         return correlation if self.ridges is None else correlation - at(self.ridges, row) * coef
@@ -75,7 +81,7 @@ class Subproblem:
         """
         xp = namespace(start)
         coef = xp.where(sign * value > 0, value, 0)
-        if self.tableau_ridges is None and len(self.thresholds) == 1:
+        if self.is_one_move:
             return coef, self.correlation, np.True_  # No move follows, so none are needed.
         correlation = xp.where(sign != 0, sign * at(self.thresholds, row), value)
         if self.ridges is None or self.tableau_ridges is None:
@@ -104,86 +110,108 @@ class _Walk:
     rate: PerSlot
     """How much `value` would change over the whole move."""
     sign: PerSlot
+    widening: Scalar
+    """How far above their own the thresholds were when the move began."""
     remaining: Scalar
     """The share of the move that remains."""
     waiting: Scalar
     """A slot that must enter although its pivot is small, or -1."""
     push: PerSlot
-    """How far that would move each basic coefficient."""
+    """How far that would move each basic coefficient, if there is one."""
     budget: Scalar
     """How many more pivots this problem may take."""
     spare_rank: Scalar
-    pending: Pending
+
+    @property
+    def goes_on(self) -> Array:
+        return (self.remaining > 0) & (self.budget > 0)
 
 
 @pytree
 class _Path:
-    """The problems solved so far, and the point from which the next move starts."""
+    """The problems solved so far, and the move that is under way."""
 
-    answers: Answers
-    pending: Pending
-    coef: PerSlot
-    correlation: PerSlot
     solved: Scalar
-    budget: Scalar
+    coefs: PerAlphaAndSlot
+    diagonals: PerAlphaAndSlot
+    coef: PerSlot
+    """Where the move began."""
+    correlation: PerSlot
+    walk: _Walk
+    pending: Pending
 
 
 def follow(subproblem: Subproblem) -> Answers:
     """Solve each problem in turn. One that runs out of pivots gives the point that it reached."""
-    rows = 0 * subproblem.thresholds
-    budget: Any = np.int32(_PIVOTS_PER_SLOT * max(len(subproblem.sign), _PIVOTS_PER_SLOT))
-    answers = Answers(subproblem.tableau, subproblem.sign, rows, rows)
-    pending = Pending.none(subproblem.tableau)
-    path = _Path(
-        answers, pending, subproblem.coef, subproblem.correlation, 0 * subproblem.count, budget
+    tableau, sign, rows = subproblem.tableau, subproblem.sign, 0 * subproblem.thresholds
+    zero: Any = np.int32(0)
+    budget: Any = np.int32(_PIVOTS_PER_SLOT * max(len(sign), _PIVOTS_PER_SLOT))
+    at_rest = _Walk(sign, sign, sign, 0.0 * zero, 0.0 * zero, zero, sign, budget, zero)
+    start = subproblem.coef, subproblem.correlation
+
+    def unfinished(path: _Path) -> Array:
+        return path.solved < subproblem.count
+
+    # The matrix product is outside the inner loops, so that XLA can make those one kernel.
+    def until_pending_is_full(tableau: Array, path: _Path) -> tuple[Array, _Path]:
+        move = functools.partial(_move, subproblem, tableau, budget)
+        if subproblem.is_one_move:
+            path = move(path)
+        else:
+            path = while_loop(lambda path: unfinished(path) & path.pending.has_room, move, path)
+        return path.pending.applied(tableau), replace(path, pending=path.pending.cleared())
+
+    tableau, path = while_loop(
+        lambda run: unfinished(run[1]),
+        lambda run: until_pending_is_full(*run),
+        (tableau, _Path(zero, rows, rows, *start, at_rest, Pending.none(tableau))),
     )
-    path = while_loop(
-        lambda p: p.solved < subproblem.count, lambda p: _move(subproblem, p, budget), path
-    )
-    return replace(path.answers, tableau=path.pending.applied(path.answers.tableau))
+    return Answers(tableau, path.walk.sign, path.coefs, path.diagonals)
 
 
-def _move(subproblem: Subproblem, path: _Path, budget: Any) -> _Path:
-    """Walk to the optimum of the next problem, as far as the tableau describes it."""
-    xp, tableau, sign = namespace(subproblem.coef), path.answers.tableau, path.answers.sign
+def _move(subproblem: Subproblem, tableau: Array, budget: Any, path: _Path) -> _Path:
+    """Walk towards the next problem's optimum, until there or until no more pivots can be held."""
     thresholds = at(subproblem.thresholds, path.solved)
+    walk = choose(path.walk.goes_on, path.walk, _setting_out(subproblem, tableau, thresholds, path))
+    walk, pending = while_loop(
+        lambda place: place[0].goes_on & place[1].has_room,
+        lambda place: _pivot(subproblem, tableau, thresholds, *place),
+        (walk, path.pending),
+    )
+    coef, correlation, settled = subproblem.arrival(path.solved, path.coef, walk.sign, walk.value)
+    finished = ~walk.goes_on & (settled | (walk.budget <= 0))
+    coefs = with_row(path.coefs, path.solved, coef)
+    diagonals = with_row(path.diagonals, path.solved, pending.diagonal)
+    coef, correlation = choose(walk.goes_on, (path.coef, path.correlation), (coef, correlation))
+    walk = replace(
+        walk, remaining=walk.remaining * ~finished, budget=choose(finished, budget, walk.budget)
+    )
+    return _Path(path.solved + finished, coefs, diagonals, coef, correlation, walk, pending)
+
+
+def _setting_out(subproblem: Subproblem, tableau: Array, thresholds: Array, path: _Path) -> _Walk:
+    """The start of a move from `path.coef`."""
+    xp, sign = namespace(tableau), path.walk.sign
     gradient = subproblem.gradient(path.solved, path.coef, path.correlation)
     pull = xp.where(sign != 0, sign * gradient, gradient if subproblem.positive else abs(gradient))
-    widening = xp.maximum(maximum(pull - thresholds), 0)
-    rate = path.pending.product(tableau, sign * thresholds - abs(sign) * gradient)
-    value = xp.where(sign != 0, path.coef, gradient)
-    limits: Any = path.budget - 1, subproblem.rank - count(sign), path.pending
-    walk = _Walk(value, rate, sign, 1.0, np.int32(-1), 0 * rate, *limits)  # type: ignore[arg-type]
-
-    def on_the_way(walk: _Walk) -> Array:
-        return (walk.remaining > 0) & (walk.budget > 0)
-
-    def until_pending_is_full(carry: tuple[Array, _Walk]) -> tuple[Array, _Walk]:
-        tableau, pending = updated_if(
-            ~carry[1].pending.has_room,
-            lambda held: (held[1].applied(held[0]), held[1].cleared()),
-            (carry[0], carry[1].pending),
-        )
-        return tableau, while_loop(
-            lambda walk: on_the_way(walk) & walk.pending.has_room,
-            lambda walk: _pivot(subproblem, tableau, thresholds, widening, walk),
-            replace(carry[1], pending=pending),
-        )
-
-    tableau, walk = while_loop(lambda c: on_the_way(c[1]), until_pending_is_full, (tableau, walk))
-
-    coef, correlation, settled = subproblem.arrival(path.solved, path.coef, walk.sign, walk.value)
-    settled |= walk.budget <= 0
-    rows = with_row(path.answers.coef, path.solved, coef)
-    diagonals = with_row(path.answers.diagonal, path.solved, walk.pending.diagonal)
-    answers = Answers(tableau, walk.sign, rows, diagonals)
-    budget = choose(settled, budget, walk.budget)
-    return _Path(answers, walk.pending, coef, correlation, path.solved + settled, budget)
+    worst, n_basic = reduced((pull - thresholds,), (abs(sign),))
+    shift = sign * thresholds - abs(sign) * gradient
+    return _Walk(
+        value=xp.where(sign != 0, path.coef, gradient),
+        rate=tableau @ shift if subproblem.is_one_move else path.pending.product(tableau, shift),
+        sign=sign,
+        widening=xp.maximum(worst, 0),
+        remaining=xp.float64(1),
+        waiting=xp.int32(-1),
+        push=path.walk.push,
+        budget=path.walk.budget - 1,
+        spare_rank=subproblem.rank - n_basic.astype("int32"),
+    )
 
 
 def _pivot(
-    subproblem: Subproblem, tableau: Array, thresholds: Array, widening: Array, walk: _Walk
-) -> _Walk:
+    subproblem: Subproblem, tableau: Array, thresholds: Array, walk: _Walk, pending: Pending
+) -> tuple[_Walk, Pending]:
     """Advance to the next kink, and move its slot into or out of the support.
 
     A slot with a small pivot is nearly spanned by the support, so it waits for the next call. That
@@ -191,7 +219,7 @@ def _pivot(
     If there is none the slot enters after all, unless it is dependent.
     """
     xp, value, rate, sign = namespace(tableau), walk.value, walk.rate, walk.sign
-    remaining = walk.remaining
+    remaining, widening = walk.remaining, walk.widening
     basic, slots, exchanging = sign != 0, xp.arange(len(sign), dtype="int32"), walk.waiting >= 0
 
     # A basic slot's boundary is 0, and any other's is the threshold that it is heading for.
@@ -208,7 +236,7 @@ def _pivot(
 
     slot = argmin(reach)
     own, leaving, own_side = slots == slot, at(basic, slot), at(side, slot)
-    column = walk.pending.column(tableau, slot)
+    column = pending.column(tableau, slot)
     pivot = at(column, slot) * (leaving | (walk.spare_rank > 0))
     found = at(reach, slot) <= 1
     advance = remaining * choose(exchanging, 0, xp.minimum(at(reach, slot), 1))
@@ -231,7 +259,8 @@ def _pivot(
         stays_out | subproblem.positive | (pivot <= DEPENDENT)
     )
     full_move = own_side * at(overshoot, slot) / choose(pivot > DEPENDENT, pivot, DEPENDENT**2)
-    return _Walk(
+    walk = replace(
+        walk,
         value=pivoted(value, own_side * (at(thresholds, slot) + remaining * widening)),
         rate=pivoted(rate, -own_side * widening),
         sign=xp.where(own & does_pivot, choose(leaving, 0, own_side), sign),
@@ -240,5 +269,5 @@ def _pivot(
         push=xp.where(waits & may_leave, full_move * column, 0),
         budget=walk.budget - 1,
         spare_rank=walk.spare_rank + does_pivot * choose(leaving, np.int32(1), np.int32(-1)),
-        pending=walk.pending.pivoted(slot, column, inverse_pivot, ~leaving),
     )
+    return walk, pending.pivoted(slot, column, inverse_pivot, ~leaving)
