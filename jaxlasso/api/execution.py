@@ -1,7 +1,7 @@
 """How a pure function runs: at once on known values, or as part of the caller's trace.
 
 Either way it computes in float64, and returns JAX's type. A computation is a function of `Inputs`
-and of other pytrees. Estimators run the same jobs.
+and of other pytrees. Estimators run the same computations.
 """
 
 import functools

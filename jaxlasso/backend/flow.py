@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxlasso.backend.arrays import exact_numerics, is_traced, on_host
-from jaxlasso.backend.indexing import at, padded
+from jaxlasso.backend.indexing import padded
 from jaxlasso.backend.types import Array, pytree, static
 
 T = TypeVar("T")
@@ -89,7 +89,7 @@ def choose(predicate: Any, if_true: Any, if_false: Any) -> Any:
     """One of two pytrees that have both been computed, by a scalar predicate."""
     if on_host(predicate):
         return if_true if predicate else if_false
-    return jax.tree.map(functools.partial(jnp.where, predicate), if_true, if_false)
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(predicate, a, b), if_true, if_false)
 
 
 def while_loop(keep_going: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
@@ -165,8 +165,8 @@ def updated_at_capacity(
     update: Callable[[int, T], T], state: T, size: Any, capacities: tuple[int, ...]
 ) -> T:
     """`update(size, state)`, like `at_capacity` but with no copy of a large `state`."""
-    if on_host(size) or len(capacities) == 1:
-        return update(int(size) if on_host(size) else capacities[0], state)
+    if len(capacities) == 1:
+        return update(capacities[0], state)
     for capacity in capacities:
         state = updated_if(size == capacity, functools.partial(update, capacity), state)
     return state
@@ -179,24 +179,6 @@ def updated_if(predicate: Any, update: Callable[[T], T], state: T) -> T:
     return lax.while_loop(lambda c: c[0], lambda c: (np.False_, update(c[1])), (predicate, state))[
         1
     ]
-
-
-def in_batches(
-    step: Callable[..., T], state: T, indices: tuple[Array, ...], count: Any, size: int
-) -> T:
-    """`state = step(state, *batch)`, over batches that cover the first `count` of `indices`.
-
-    NumPy takes one batch. JAX takes `size` at a time, and pads with an index past every end.
-    """
-    if on_host(count):
-        return step(state, *(index[:count] for index in indices)) if count else state
-    length, beyond = -(-len(indices[0]) // size) * size, np.iinfo("int32").max
-    wanted = jnp.arange(length, dtype="int32") < count
-    batches = [jnp.where(wanted, padded(x, (length,)), beyond).reshape(-1, size) for x in indices]
-    n_batches = lax.div(count + (size - 1), np.int32(size))
-    return lax.fori_loop(
-        np.int32(0), n_batches, lambda i, state: step(state, *(at(b, i) for b in batches)), state
-    )
 
 
 @pytree

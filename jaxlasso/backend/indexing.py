@@ -30,7 +30,10 @@ def with_row(array: Array, index: Any, row: Array, axis: int = 0) -> Array:
     return lax.dynamic_update_index_in_dim(array, row, index, axis, allow_negative_indices=False)
 
 
-def take(array: Array, index: Array, axis: int = -1) -> Array:
+def take(array: Array, index: Array | None, axis: int = -1) -> Array:
+    """The entries at `index` along `axis`, or all of them if it is None."""
+    if index is None:
+        return array
     if not on_host(array):
         inside = jnp.expand_dims(
             index < array.shape[axis], range(1, array.ndim - axis % array.ndim)
@@ -61,8 +64,10 @@ def put(array: Array, index: Any, values: Any) -> Array:
     return result
 
 
-def spread_out(values: Array, index: Array, size: int) -> Array:
+def spread_out(values: Array, index: Array | None, size: int) -> Array:
     """The inverse of `take` along the last axis: zeros of length `size`, `values` at `index`."""
+    if index is None:
+        return values
     if not on_host(values):
         zeros = jnp.zeros((*values.shape[:-1], size), values.dtype)
         return zeros.at[..., index].set(values, mode="drop", wrap_negative_indices=False)
@@ -134,3 +139,15 @@ def with_rows_and_columns(matrix: Array, index: Array, rows: Array, corner: Arra
 def room_for(needed: Any, limit: int) -> int:
     """A length of at most `limit` that holds `needed` items: the least that the backend allows."""
     return min(int(needed), limit) if on_host(needed) else limit
+
+
+def batch_for(needed: Any, size: int) -> int:
+    """How many of `needed` items to take at a time: `size` on JAX, and all on NumPy."""
+    return int(needed) if on_host(needed) else size
+
+
+def first_indices(index: Array, count: Any) -> Array:
+    """The first `count` of some indices. JAX pads them with one that is past every end."""
+    if on_host(index):
+        return index[:count]
+    return jnp.where(jnp.arange(len(index), dtype="int32") < count, index, np.iinfo("int32").max)

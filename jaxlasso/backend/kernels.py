@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxlasso.backend.arrays import exact_numerics, on_host, shareable
+from jaxlasso.backend.arrays import exact_numerics, shareable
 from jaxlasso.backend.indexing import padded
 from jaxlasso.backend.types import axes_by_field, replace
 
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def compiled_for_numpy(function: Callable[[Any], T]) -> Callable[[Any, dict[str, int]], T]:
-    """`function` of one dataclass, run by XLA even on NumPy arrays.
+    """`function` of one dataclass, run by XLA on NumPy arrays.
 
     Those are first padded with zeros, along the named axes, to the lengths that the caller gives.
     One program then serves many shapes.
@@ -26,8 +26,6 @@ def compiled_for_numpy(function: Callable[[Any], T]) -> Callable[[Any, dict[str,
         actual: dict[str, int] = {}
         for name, axes in axes_by_field(argument).items():
             if axes and (array := getattr(argument, name)) is not None:
-                if not on_host(array):
-                    return function(argument)
                 actual.update(zip(axes, array.shape, strict=True))
                 pad: Any = shareable if axes[0] == axes[-1] and len(axes) > 1 else padded
                 fields[name] = pad(array, tuple(lengths[axis] for axis in axes))

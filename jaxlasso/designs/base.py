@@ -15,6 +15,9 @@ from jaxlasso.backend.reductions import dot
 from jaxlasso.backend.types import Array, PerFeature, PerRow, pytree
 from jaxlasso.designs.preconditioners import Diagonal, Preconditioner
 
+NEGLIGIBLE_ERROR = 1e-13
+"""A `screen` whose error is below this is as good as the design's own products."""
+
 
 @pytree
 class Scaling:
@@ -164,8 +167,10 @@ class Design:
         """The working set's columns, with products as exact as `apply` and `correlate`."""
         return IndexedColumns(self, features)
 
-    def gram(self, features: Array) -> tuple[Any, Array]:
-        """A cache for a new working set, and its Gram matrix."""
+    def gram(self, features: Array | None) -> tuple[Any, Array]:
+        """A cache for a new working set, and its Gram matrix. None stands for every feature."""
+        if features is None:
+            features = namespace(self.scaling.norm).arange(self.n_features, dtype="int32")
         slots = namespace(features).arange(len(features), dtype="int32")
         cache = self.cached(self.resized_cache(None, len(features)), features, slots)
         return cache, self.gram_rows(cache, features, slots)

@@ -20,15 +20,13 @@ from jaxlasso.backend.indexing import padded, put, take
 from jaxlasso.backend.linalg import times_transposed, weighted_gram
 from jaxlasso.backend.reductions import dot, peak
 from jaxlasso.backend.types import Array, Scalar, abs, pytree, replace, static
-from jaxlasso.designs.base import Columns, Design, RowDesign, Scaling
+from jaxlasso.designs.base import NEGLIGIBLE_ERROR, Columns, Design, RowDesign, Scaling
 from jaxlasso.designs.gram import GramDesign, require_room_for_gram
 from jaxlasso.designs.preconditioners import Preconditioner, Woodbury
 from jaxlasso.designs.statistics import cross_products, finite_where_ignored, shifted
 
 # A Gram matrix of this many columns is allowed even where it is larger than X.
 _MODEST_GRAM = 4096
-# Folded products whose error is below this are as good as centred ones.
-_NEGLIGIBLE_ERROR = 1e-13
 # Columns in a block, at least, so that it uses the cache lines that it reads.
 _BLOCK_COLUMNS = 16
 
@@ -113,7 +111,7 @@ class DenseDesign(_DenseRows):
 
     def _folded_if_exact(self, product: Any, centred: Any) -> Array:
         folded, error = self.screen()
-        return product(folded) if on_host(error) and error < _NEGLIGIBLE_ERROR else centred()
+        return product(folded) if on_host(error) and error < NEGLIGIBLE_ERROR else centred()
 
     def row_products(self, scales: Array) -> Array:
         require_room_for_gram(self.n_rows)

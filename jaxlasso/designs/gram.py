@@ -41,6 +41,9 @@ class GramDesign(Design):
     def preconditioner(self, ridges: Array, support: Array) -> Preconditioner:
         return Cholesky.of(self.matrix, ridges, support, self.precision)
 
+    def gram(self, features: Array | None) -> tuple[Any, Array]:
+        return None, take(take(self.matrix, features, axis=0), features)
+
     def gram_rows(self, cache: Any, features: Array, slots: Array) -> Array:
         return take(take(self.matrix, take(features, slots), axis=0), features)
 

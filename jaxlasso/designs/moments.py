@@ -82,7 +82,7 @@ def moments_of(X: Array | Sparse, y: Array, sample_weight: Array | None) -> Mome
     if isinstance(X, Sparse):
         design = sparse_design(X, weights, True, weighted)
         mean, norm = design.scaling.offset, design.scaling.norm
-        xx = design.gram(xp.arange(X.shape[1], dtype="int32"))[1] * norm * norm[:, None]
+        xx = design.gram(None)[1] * norm * norm[:, None]
         xy = design.correlate(centred) * norm
     else:
         columns = column_statistics(X, centred, weights, weighted)

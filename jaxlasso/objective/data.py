@@ -38,6 +38,11 @@ class Data:
         return self.design.can_summarise and self.loss.is_quadratic
 
     @property
+    def rank(self) -> Array:
+        """The most independent columns that the rows allow."""
+        return self.n_rows - self.fit_intercept
+
+    @property
     def most_exact(self) -> tuple[Design, Loss]:
         """The rows if they are at hand, and otherwise the summary."""
         return self.rows or (self.design, self.loss)

@@ -128,7 +128,7 @@ def certify(
 
     `sensitivity` is the inner solver's, as a function of the imbalance.
     """
-    loss, rank = problem.loss, problem.data.n_rows - problem.data.fit_intercept
+    loss, rank = problem.loss, problem.data.rank
     xp, size, eps = namespace(coef), loss.size(coef), epsilon(np.float64)
     objective = evaluation.value + penalty.value(coef)
     if outside is not None and known(outside.excess[0] > RESOLUTION * size[0] + outside.error[0]):

@@ -52,8 +52,10 @@ class Penalty:
         ridges = None if self.ridges is None else self.ridges[index]
         return replace(self, thresholds=self.thresholds[index], ridges=ridges)
 
-    def subset(self, features: Array) -> Self:
-        """The penalty on a working set, whose vacant slots are excluded."""
+    def subset(self, features: Array | None) -> Self:
+        """The penalty on a working set, whose vacant slots are excluded. None is every feature."""
+        if features is None:
+            return self
         ridges = None if self.ridges is None else take(self.ridges, features)
         excluded = take(self.excluded, features) | (features >= len(self.excluded))
         return type(self)(

@@ -59,7 +59,7 @@ class Problem:
     @property
     def rank(self) -> Array:
         """The most features that a unique solution can have. A ridge term lifts the rows' limit."""
-        rank, ridges = self.data.n_rows - self.data.fit_intercept, self.penalty.ridges
+        rank, ridges = self.data.rank, self.penalty.ridges
         rank = rank if ridges is None else rank + _NO_LIMIT * ridges.any()
         return namespace(rank).minimum(rank, _NO_LIMIT).astype("int32")
 

@@ -41,7 +41,7 @@ def follow(subproblem: Subproblem, guess: Any) -> Answers | None:
 
     If nothing is pivoted yet, the signs of the coefficients `guess` are the first to be tried.
     """
-    tableau, sign, coef = subproblem.tableau, subproblem.sign, subproblem.coef
+    tableau, sign, coef = subproblem.tableau, np.asarray(subproblem.sign), subproblem.coef
     correlation, rows, diagonals = subproblem.correlation, [], []
     for row, thresholds in enumerate(subproblem.thresholds):
         for _ in range(_MAX_REPEATS):

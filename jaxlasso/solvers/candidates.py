@@ -6,11 +6,11 @@ import numpy as np
 
 from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.flow import jit_on_device, known
-from jaxlasso.backend.indexing import padded, put, room_for, take
+from jaxlasso.backend.indexing import padded, put, take
 from jaxlasso.backend.reductions import count, largest, maximum
 from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree
 from jaxlasso.objective.problem import Problem
-from jaxlasso.solvers.plan import Stage
+from jaxlasso.solvers.plan import COMPILED_SET, Stage
 
 # Candidates admitted in a round, at least. More save passes over X; fewer save Gram products.
 _MIN_QUOTA = 32
@@ -67,24 +67,30 @@ class Candidates:
     def quota(self, problem: Problem, stage: Stage) -> Any:
         """How many to admit to a tableau."""
         n_rows, n_features = problem.design.n_rows, problem.design.n_features
-        if stage.method != "blocks" or len(problem.alpha) > 1:
-            xp, batch = namespace(self.score), batch_size(stage)
-            # A run of alphas also draws in features that do not violate yet.
-            wanted = self.n_violators * min(len(problem.alpha), 2)
-            wanted = xp.minimum(wanted, self.n_support // 2)
-            return xp.maximum((wanted + batch // 2) // batch, 1) * batch
+        if stage.method == "pivots":
+            return self._whole_batches(problem, stage)
+        size, cheap = int(self.n_support), _CHEAP_ENTRIES // n_rows
+        if len(problem.alpha) > 1:
+            # Compiled pivots cost the same with vacant slots as without.
+            return max(self._whole_batches(problem, stage), min(COMPILED_SET - size, cheap))
         # A pass costs in proportion to the columns. A Gram matrix's rows cost almost nothing.
-        size, cheap = int(self.n_support), np.inf if problem.data.rows else _CHEAP_ENTRIES / n_rows
-        quota = max(size, n_features**0.5, min(cheap, 2 * _MIN_QUOTA))
+        quota = max(
+            size, n_features**0.5, min(np.inf if problem.data.rows else cheap, 2 * _MIN_QUOTA)
+        )
         quota = min(quota, max(_LARGE_BLOCK, size / 4), int(self.n_violators))
-        if problem.penalty.ridges is None and n_rows < n_features:
-            quota = min(quota, max(n_rows - size, _MIN_QUOTA))
+        quota = min(quota, max(int(problem.rank) - size, _MIN_QUOTA))
         return np.int32(max(quota, _MIN_QUOTA // 2))
 
+    def _whole_batches(self, problem: Problem, stage: Stage) -> Array:
+        xp, batch = namespace(self.score), batch_size(stage)
+        # A run of alphas also draws in features that do not violate yet.
+        wanted = xp.minimum(self.n_violators * min(len(problem.alpha), 2), self.n_support // 2)
+        return xp.maximum((wanted + batch // 2) // batch, 1) * batch
+
     def exchanges(
-        self, features: Array, basic: Array, size: Any, length: int, quota: Any
+        self, features: Array, basic: Array, size: Any, length: int, batch: int
     ) -> tuple[Array, Array, Any]:
-        """Slots, the features that should take them, and how many of those pairs count.
+        """A batch of slots, the features that should take them, and how many of those pairs count.
 
         Each takes a vacant one among the first `size`, or that of a worse non-basic feature.
         """
@@ -93,11 +99,11 @@ class Candidates:
         held = padded(xp.where(basic, np.inf, held), (length,), -np.inf)
         if not known(size == length):
             held = xp.where(xp.arange(length, dtype="int32") < size, held, np.inf)
-        entering = largest(offered, room_for(quota, length))
+        entering = largest(offered, batch)
         slots, offers = largest(-held, len(entering)), take(offered, entering)
         # One batch costs as much as a round, so none is taken for features far from entering.
-        is_worthwhile = (offers[0] * self.unit > -_NEAR * self.alpha) | (count(basic) == 0)
-        return slots, entering, xp.minimum(count(offers > take(held, slots)), quota) * is_worthwhile
+        is_worthwhile = (offers[0] * self.unit > -_NEAR * self.alpha) | (self.n_support == 0)
+        return slots, entering, count(offers > take(held, slots)) * is_worthwhile
 
 
 def batch_size(stage: Stage) -> int:

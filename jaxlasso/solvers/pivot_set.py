@@ -4,18 +4,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.arrays import namespace, on_host
 from jaxlasso.backend.flow import (
     at_capacity,
     capacity_for,
     choose,
     cond,
-    in_batches,
     known,
     updated_at_capacity,
+    updated_if,
+    while_loop,
 )
 from jaxlasso.backend.indexing import (
     at,
+    batch_for,
+    first_indices,
     padded,
     put,
     resized,
@@ -49,7 +52,7 @@ _WORN = 1e-5
 _SIMILAR = 100
 
 _NO_DAMAGE: Any = (np.False_,) * 4
-_follow = compiled_for_numpy(homotopy.follow)
+_compiled_follow = compiled_for_numpy(homotopy.follow)
 
 
 @pytree
@@ -107,7 +110,7 @@ class PivotSet(WorkingSet):
 
         def with_every_feature() -> Any:
             features, size = xp.arange(n_features, dtype="int32"), xp.int32(n_features)
-            cache, gram = problem.design.gram(features)
+            cache, gram = problem.design.gram(None)
             gram = gram if ridges is None else gram + xp.diag(alpha * ridges)
             return type(self)(features, cache, gram, xp.zeros(n_features), size, alpha, *_NO_DAMAGE)
 
@@ -138,13 +141,7 @@ class PivotSet(WorkingSet):
         quota = (quota + candidates.n_support * (self.size == 0)) * ~self.fragile
         if known(quota == 0):
             return self
-        length = room_for(size, stage.capacity)
-        slots, entering, n_entering = candidates.exchanges(
-            self.features, self.sign != 0, size, length, quota
-        )
-
-        # A set is never empty, even if every feature is excluded.
-        n_entering = xp.maximum(n_entering, self.size == 0)
+        length, batch = room_for(size, stage.capacity), batch_for(quota, batch_size(stage))
 
         def admit(old: Self, slots: Array, entering: Array) -> Self:
             length = max(len(old.features), room_for(slots.max() + 1, stage.capacity))
@@ -162,12 +159,23 @@ class PivotSet(WorkingSet):
                 corner += xp.diag(old.ridge_alpha * take(problem.penalty.ridges, entering))
             # Any asymmetry here would grow with every pivot.
             tableau = with_rows_and_columns(old.tableau, slots, rows, (corner + corner.T) / 2)
-            return replace(old, features=features, cache=cache, tableau=tableau, sign=sign)
+            changes = {"features": features, "cache": cache, "tableau": tableau, "sign": sign}
+            return replace(old, **changes, extended=self.size > 0)
 
-        grown = in_batches(admit, self, (slots, entering), n_entering, batch_size(stage))
-        extended = self.extended | ((n_entering > 0) & (self.size > 0))
+        def admit_batch(run: tuple[Self, Any]) -> tuple[Self, Any]:
+            old, n_admitted = run
+            slots, entering, n_entering = candidates.exchanges(
+                old.features, old.sign != 0, size, length, min(batch, length)
+            )
+            # A set is never empty, even if every feature is excluded.
+            n_entering = xp.maximum(n_entering, (self.size == 0) & (n_admitted == 0))
+            pairs = first_indices(slots, n_entering), first_indices(entering, n_entering)
+            grown = updated_if(n_entering > 0, lambda old: admit(old, *pairs), old)
+            return grown, choose(n_entering < batch, quota, n_admitted + batch)
+
+        grown = while_loop(lambda run: run[1] < quota, admit_batch, (self, np.int32(0)))[0]
         size = xp.minimum(size, len(grown.features)).astype("int32")
-        return replace(grown, size=size, extended=extended)
+        return replace(grown, size=size)
 
     def _uses_blocks(self, problem: Problem, stage: Stage) -> bool:
         suits = stage.method == "blocks" and not self.ill_conditioned
@@ -175,9 +183,9 @@ class PivotSet(WorkingSet):
 
     def _answers(self, problem: Problem, stage: Stage, task: Task) -> homotopy.Answers:
         """Hand the task to the stage's inner solver."""
-        loss, ridges, start = problem.loss, problem.penalty.ridges, take(task.coef, self.features)
+        loss, ridges, start = problem.loss, problem.penalty.ridges, task.coef
         # With nothing pivoted the solve starts from 0, whatever the last round reached.
-        correlation = choose(count(self.sign) > 0, task.correlation, loss.null_correlation)
+        correlation = choose(count(self.sign) > 0, task.correlation, task.null_correlation)
         single, tableau_ridges = len(problem.alpha) == 1, None
         if ridges is not None and not single:
             tableau_ridges = self.ridge_alpha * take(ridges, self.features)
@@ -185,7 +193,7 @@ class PivotSet(WorkingSet):
             tableau=self.tableau,
             sign=self.sign,
             coef=start * abs(self.sign),
-            correlation=take(correlation, self.features),
+            correlation=correlation,
             thresholds=task.thresholds,
             ridges=task.penalty.ridges,
             tableau_ridges=tableau_ridges,
@@ -196,35 +204,23 @@ class PivotSet(WorkingSet):
             positive=task.penalty.positive,
         )
         assert_shapes(self, subproblem)
-        if self._uses_blocks(problem, stage) and (
-            answers := block_pivots.follow(subproblem, start)
-        ):
-            return answers
-        if stage.method == "blocks" and single:
+        if not on_host(start):
+            return _follow_at_capacity(subproblem, self.size, stage.capacities)
+        if self._uses_blocks(problem, stage) and (found := block_pivots.follow(subproblem, start)):
+            return found
+        if single:
             # The pivots of one alpha are too few to repay their compilation.
             return homotopy.follow(subproblem)
-
-        def solve(size: int, old: homotopy.Answers) -> homotopy.Answers:
-            capacity, part = (
-                compiled_capacity(stage, size),
-                replace(subproblem, tableau=old.tableau),
-            )
-            new = _follow(
-                resized(part, slots=size), {"slots": capacity, "alphas": run_length(capacity)}
-            )
-            tableau = with_start(old.tableau, new.tableau)
-            return replace(resized(replace(new, tableau=None), slots=len(start)), tableau=tableau)
-
-        # The thresholds stand in for the answers, whose shape they have.
-        unsolved = homotopy.Answers(self.tableau, self.sign, task.thresholds, task.thresholds)
-        size = capacity_for(self.size, stage.capacities)
-        return updated_at_capacity(solve, unsolved, size, stage.capacities)
+        capacity = compiled_capacity(stage, len(start))
+        return _compiled_follow(subproblem, {"slots": capacity, "alphas": run_length(capacity)})
 
     def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
         xp, loss, answers = namespace(self.sign), problem.loss, self._answers(problem, stage, task)
 
         def evaluate(size: int) -> tuple[Array, Evaluation]:
-            columns = problem.design.columns(self.cache, self.features[:size])
+            columns: Any = problem.design
+            if not stage.complete or self.cache is not None:
+                columns = columns.columns(self.cache, self.features[:size])
             residual, inside = loss.evaluate(columns, answers.coef[:, :size])
             return residual, replace(
                 inside, correlation=padded(inside.correlation, answers.coef.shape)
@@ -265,3 +261,19 @@ class PivotSet(WorkingSet):
             ill_conditioned=self.ill_conditioned | fragile,
         )
         return solved, Proposal(answers.coef, residual, evaluation, sensitivity)
+
+
+def _follow_at_capacity(
+    subproblem: homotopy.Subproblem, size: Any, capacities: tuple[int, ...]
+) -> homotopy.Answers:
+    """Single pivots on the first `size` slots, compiled once for each capacity."""
+
+    def solve(capacity: int, old: homotopy.Answers) -> homotopy.Answers:
+        new = homotopy.follow(resized(replace(subproblem, tableau=old.tableau), slots=capacity))
+        vectors = resized(replace(new, tableau=None), slots=len(old.sign))
+        return replace(vectors, tableau=with_start(old.tableau, new.tableau))
+
+    # The thresholds stand in for the answers, whose shape they have.
+    rows = subproblem.thresholds
+    unsolved = homotopy.Answers(subproblem.tableau, subproblem.sign, rows, rows)
+    return updated_at_capacity(solve, unsolved, capacity_for(size, capacities), capacities)

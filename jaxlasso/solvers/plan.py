@@ -17,6 +17,8 @@ from jaxlasso.objective.problem import Problem
 
 ALPHAS_PER_PASS = 8
 """Alphas that one pass over X checks. Up to about this many cost little more than one."""
+COMPILED_SET = 128
+"""Up to this many slots a NumPy path uses compiled pivots. Beyond it, blocks are faster."""
 MAX_SHARED_GRAM = 4096
 """The most columns whose Gram matrix is formed before it is known to be needed."""
 
@@ -38,8 +40,6 @@ _LARGE_SET = 800
 _SHARE_ON_ROWS = 6
 # Numbers that XLA can allocate and clear in a negligible time.
 _FREE_STORAGE = 10**6
-# Up to this size a NumPy path uses compiled pivots. Beyond it, blocks are faster.
-_COMPILED_SET = 128
 
 # Costs, in entries of a tall matrix's Gram matrix: of a small fit, of each feature in it, and of
 # taking in one violator with its share of the passes.
@@ -78,7 +78,10 @@ class Stage:
         """The most alphas that one round may try."""
         if self.method == "products":
             return 1
-        return min(run_length(self.capacity) if self.complete else ALPHAS_PER_PASS, n_alphas)
+        if self.complete:
+            return min(run_length(self.capacity), n_alphas)
+        # Only on NumPy does a round cost no more than the alphas that it tries.
+        return min((2 if self.method == "blocks" else 1) * ALPHAS_PER_PASS, n_alphas)
 
     def form_of(self, problem: Problem) -> Problem:
         """The problem with its design in the form that this stage works on."""
@@ -176,13 +179,13 @@ def gram_pays_by_now(n_features: int, n_support: Any, n_violators: Any) -> Any:
 
 def compiled_capacity(stage: Stage, size: int) -> int:
     """The length that a NumPy set is padded to for compiled pivots, whatever the data's shape."""
-    least = _SMALL_SET if stage.capacity <= _SMALL_SET else _COMPILED_SET
+    least = _SMALL_SET if stage.capacity <= _SMALL_SET else COMPILED_SET
     return max(least, 2 ** math.ceil(math.log2(size)))
 
 
 def prefers_blocks(size: int, n_alphas: int) -> bool:
     """On NumPy: whether blocks beat single pivots, which must first be compiled."""
-    return n_alphas == 1 or size > _COMPILED_SET
+    return n_alphas == 1 or size > COMPILED_SET
 
 
 def run_length(capacity: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlasso.backend.arrays import divide, namespace
 from jaxlasso.backend.flow import choose, cond, known, while_loop
-from jaxlasso.backend.indexing import room_for, take
+from jaxlasso.backend.indexing import room_for
 from jaxlasso.backend.reductions import count, largest, peak
 from jaxlasso.backend.types import Array, Scalar, pytree, replace
 from jaxlasso.designs.linear import Krylov, conjugate_gradients, curvature_on
@@ -57,7 +57,7 @@ class ProductSet(WorkingSet):
     def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
         xp, loss, penalty = namespace(task.coef), problem.loss, task.penalty.row(0)
         design = problem.design if stage.complete else problem.design.restricted(self.features)
-        objective, start = Objective(design, loss, penalty), take(task.coef, self.features)
+        objective, start = Objective(design, loss, penalty), task.coef
         ridges, support = penalty.curvature + 0 * start, ~penalty.excluded
 
         if not penalty.smooth:

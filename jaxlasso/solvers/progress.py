@@ -27,6 +27,8 @@ _LOWER_DEFECT = 0.75
 _LOWER_LEVEL = 0.99
 # How much longer a run of alphas is after one that was wholly certified.
 _STRIDE_GROWTH = 4
+# It exceeds `ALPHAS_PER_PASS` only while the support grows by at most this for each alpha.
+_QUIET_GROWTH = 2
 
 
 @pytree
@@ -116,14 +118,13 @@ class Outcome:
 
     coef: Array
     """Over all features, with a row for each alpha."""
+    correlation: Array
     verdict: Verdict
     n_alphas: Scalar
     level: Scalar
     """The alpha that it solved for in place of the first, or 0 if it solved for that."""
     reached: Point
     """The answer at the last alpha."""
-    first_correlation: PerFeature
-    """That at the first alpha, to show where the correlations are heading."""
 
 
 @jit_on_device
@@ -159,10 +160,17 @@ def advanced(job: Job, state: Search, outcome: Outcome) -> Search:
     stride = choose(all_certified, _STRIDE_GROWTH * n_alphas, xp.maximum(n_certified, 1))
     if candidates is not None:
         if len(offsets) > 1:
-            ahead = forecast + _FORESIGHT * (forecast - outcome.first_correlation)
-            forecast = choose(sound & all_certified, ahead, forecast)
+            earlier = at(outcome.correlation, n_certified * ~all_certified)
+            ahead = forecast + _FORESIGHT * (forecast - earlier)
+            # The feature that cut a run short may no longer pull at its end.
+            stronger = problem.penalty.pull(earlier) > problem.penalty.pull(forecast)
+            ahead = choose(all_certified, ahead, xp.where(stronger, earlier, forecast))
+            forecast = choose(sound, ahead, forecast)
         furthest = xp.minimum(results.done + xp.minimum(stride, ALPHAS_PER_PASS), job.length) - 1
+        before = candidates.n_support
         candidates = candidates.updated(problem, at(job.alphas, furthest), point.coef, forecast)
+        is_quiet = candidates.n_support - before <= _QUIET_GROWTH * n_alphas
+        stride = choose(is_quiet, stride, xp.minimum(stride, ALPHAS_PER_PASS))
     effort = choose(n_finished > 0, _NO_EFFORT, effort)
     careful = (effort.idle > 0) | (state.careful & (n_finished == 0))
     stale = ~sound | gives_up | (effort.idle == _IDLE_BEFORE_RENEWAL)

@@ -15,6 +15,7 @@ from jaxlasso.backend.flow import cond, jit_on_device, known
 from jaxlasso.backend.indexing import at, put, spread_out, take
 from jaxlasso.backend.reductions import count
 from jaxlasso.backend.types import Array, assert_shapes, replace
+from jaxlasso.designs.base import NEGLIGIBLE_ERROR
 from jaxlasso.objective.losses import Evaluation
 from jaxlasso.objective.optimality import certify, outside_of
 from jaxlasso.objective.problem import Problem
@@ -100,7 +101,8 @@ class Rounds:
         if candidates is not None:
             working_set = working_set.selected(problem, stage, candidates)
             levels = _continued(job, stage, alphas, candidates, working_set.features)
-        features = working_set.features
+        # A set that holds every feature holds them in order, and needs no indexing.
+        features = None if stage.complete else working_set.features
 
         # Solve.
         on_slots = problem.penalty.subset(features)
@@ -109,8 +111,9 @@ class Rounds:
             penalty=penalty,
             thresholds=(penalty if levels is alphas else on_slots.times(levels)).thresholds,
             n_alphas=n_alphas,
-            coef=point.coef,
-            correlation=point.correlation,
+            coef=take(point.coef, features),
+            correlation=take(point.correlation, features),
+            null_correlation=take(problem.loss.null_correlation, features),
             is_first=state.effort.rounds == 0,
             tol=job.control.tol,
         )
@@ -118,9 +121,9 @@ class Rounds:
 
         # Evaluate.
         inside, everywhere, error = _evaluate(problem, stage, features, proposal, state.careful)
-        outside = (
-            None if stage.complete else outside_of(problem, features, alphas, everywhere, error)
-        )
+        outside = None
+        if features is not None:
+            outside = outside_of(problem, features, alphas, everywhere, error)
 
         # Certify.
         verdict = certify(
@@ -129,10 +132,12 @@ class Rounds:
         assert_shapes(working_set, point, verdict)
 
         coef, last = spread_out(proposal.coef, features, len(point.coef)), n_alphas - 1
-        correlation = put(at(everywhere, last), features, at(inside.correlation, last))
+        correlation = at(inside.correlation, last)
+        if features is not None:
+            correlation = put(at(everywhere, last), features, correlation)
         reached = Point(at(coef, last), correlation, at(inside.value, last))
         level = levels[0] * (levels[0] > alphas[0])
-        outcome = Outcome(coef, verdict, n_alphas, level, reached, everywhere[0])
+        outcome = Outcome(coef, everywhere, verdict, n_alphas, level, reached)
         return replace(
             advanced(job, replace(state, working_set=None), outcome), working_set=working_set
         )
@@ -168,7 +173,7 @@ def _continued(
 
 
 def _evaluate(
-    problem: Problem, stage: Stage, features: Array, proposal: Proposal, careful: Array
+    problem: Problem, stage: Stage, features: Array | None, proposal: Proposal, careful: Array
 ) -> tuple[Evaluation, Array, Any]:
     """The loss on the working set, every feature's correlation, and how far those may be off."""
     design, inside = problem.design, proposal.evaluation
@@ -177,7 +182,7 @@ def _evaluate(
     def quickly() -> tuple[Evaluation, Array, Any]:
         if stage.complete:
             return inside, inside.correlation, 0 * inside.value
-        error = relative_error * (2 * inside.value) ** 0.5
+        error = relative_error * ~careful * (2 * inside.value) ** 0.5
         return inside, screen.correlate(proposal.residual), error
 
     def carefully() -> tuple[Evaluation, Array, Any]:
@@ -189,7 +194,8 @@ def _evaluate(
 
     if problem.data.rows is None and (screen is design or stage.complete):
         return quickly()
-    return cond(careful | (relative_error > 1), carefully, quickly)
+    can_improve = (relative_error > NEGLIGIBLE_ERROR) | (problem.data.rows is not None)
+    return cond((careful & can_improve) | (relative_error > 1), carefully, quickly)
 
 
 @jit_on_device

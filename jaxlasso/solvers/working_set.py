@@ -13,17 +13,19 @@ from jaxlasso.solvers.plan import Stage
 
 
 class Task(NamedTuple):
-    """What an inner solver is given in one round."""
+    """What an inner solver is given in one round. Arrays are over the slots."""
 
     penalty: Penalty
-    """On the slots, with a row for each alpha to try."""
+    """With a row for each alpha to try."""
     thresholds: Array
     """Those to solve for: higher than the penalty's while much of the support is still outside."""
     n_alphas: Array
     """How many rows to solve."""
     coef: Array
-    """The point that the last round reached, over all features."""
+    """The point that the last round reached."""
     correlation: Array
+    null_correlation: Array
+    """That of the model with no features."""
     is_first: Array
     """Whether this is the first round at its alpha."""
     tol: Array

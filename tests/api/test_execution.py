@@ -29,6 +29,19 @@ def test_solves_on_known_values_compile_nothing():
         oracles.assert_coef_close(X, solution.coef, oracles.exact_adaptive_lasso(X, y, 0.01)[0])
 
 
+@pytest.mark.parametrize("l1_ratio", [1, 0.9])
+def test_a_path_on_known_values_compiles_once_however_large_its_support(l1_ratio):
+    X, y = simulated(320, 400)
+    with count_compilations() as compiled:
+        path = jl.lasso_path(X, y, 30, l1_ratio=l1_ratio)
+    assert len(compiled) <= 1
+    assert not np.asarray(path.status).any()
+    for alpha, coef in list(zip(path.alpha.tolist(), np.asarray(path.coef), strict=True))[-9::4]:
+        expected, _ = oracles.exact_lasso(X, y, alpha, l1_ratio=l1_ratio)
+        oracles.assert_coef_close(X, coef, expected)
+    assert np.count_nonzero(expected) > 200
+
+
 def test_a_buffer_can_be_refilled_as_soon_as_a_call_returns():
     batches = [simulated(2000, 40, seed) for seed in range(6)]
     # Aligned like this, JAX would use the buffer without a copy.

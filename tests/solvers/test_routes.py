@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse
 
 import jaxlasso as jl
+from jaxlasso.solvers import pivot_set
 from jaxlasso.solvers.plan import Stage, forcing
 from tests import oracles
 from tests.compilations import with_x64_off
@@ -35,9 +36,15 @@ ROUTES = {
     "every feature": (TALL, [Stage("pivots", (56,), 56, gram=True, complete=True)], False, False),
     "blocks on rows": (WIDE, _stages("blocks", WIDE), True, False),
     "blocks on rows, then Gram": (TALL, _stages("blocks", TALL), False, False),
+    "blocks along a path": (WIDE, _stages("blocks", WIDE), True, False),
 }
 CASES = [(route, traced) for route in ROUTES for traced in {False, ROUTES[route][3]}]
 every_route = pytest.mark.parametrize(("route", "traced"), CASES)
+
+
+@pytest.fixture(autouse=True)
+def blocks_at_every_size(monkeypatch):
+    monkeypatch.setattr(pivot_set, "prefers_blocks", lambda size, n_alphas: True)
 
 
 def _in_type_of_X(function, traced):
@@ -61,7 +68,7 @@ def _solver(route, traced):
 
     def path(X, y, alphas, options):
         with forcing(*plan):
-            if plan[0].method != "blocks":
+            if plan[0].method != "blocks" or route == "blocks along a path":
                 return jl.lasso_path(X, y, alphas, fit_intercept=fit_intercept, **options)
             fits = [jl.solve_lasso(X, y, a, fit_intercept=fit_intercept, **options) for a in alphas]
             return jax.tree.map(lambda *fields: np.stack(fields), *fits)
