@@ -40,6 +40,8 @@ _LARGE_SET = 800
 _SHARE_ON_ROWS = 6
 # Numbers that XLA can allocate and clear in a negligible time.
 _FREE_STORAGE = 10**6
+# Where blocks fail on a large NumPy set, pivots are compiled for a multiple of this many slots.
+_PADDING = 256
 
 # Costs, in entries of a tall matrix's Gram matrix: of a small fit, of each feature in it, and of
 # taking in one violator with its share of the passes.
@@ -53,7 +55,7 @@ _CHEAP_GRAM = 2**25
 @dataclasses.dataclass(frozen=True)
 class Stage:
     method: Literal["blocks", "pivots", "products"]
-    """The inner solver."""
+    """The inner solver. `"blocks"`, for NumPy, uses single pivots unless `prefers_blocks`."""
     capacities: tuple[int, ...]
     """The sizes that the inner solver is compiled for. It takes the least that is enough."""
     room: int
@@ -180,7 +182,7 @@ def gram_pays_by_now(n_features: int, n_support: Any, n_violators: Any) -> Any:
 def compiled_capacity(stage: Stage, size: int) -> int:
     """The length that a NumPy set is padded to for compiled pivots, whatever the data's shape."""
     least = _SMALL_SET if stage.capacity <= _SMALL_SET else COMPILED_SET
-    return max(least, 2 ** math.ceil(math.log2(size)))
+    return least if size <= least else _PADDING * math.ceil(size / _PADDING)
 
 
 def prefers_blocks(size: int, n_alphas: int) -> bool:
@@ -189,7 +191,7 @@ def prefers_blocks(size: int, n_alphas: int) -> bool:
 
 
 def run_length(capacity: int) -> int:
-    """The most alphas in a round, where no feature outside the set can cut it short."""
+    """The most alphas that the pivots of one capacity take at a time."""
     return 128 if capacity <= _SMALL_SET else 2 * ALPHAS_PER_PASS
 
 
