@@ -28,8 +28,8 @@ def is_traced(array: Any) -> bool:
     return isinstance(array, jax.core.Tracer)
 
 
-def on_cpu(array: Any) -> bool:
-    return on_host(array) or jax.default_backend() == "cpu"
+def compiles_for_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
 
 def namespace(array: Any) -> ModuleType:
@@ -42,7 +42,7 @@ def exact_numerics(function: Callable[P, T], *, cpu_only: bool = False) -> Calla
     @functools.wraps(function)
     def traced(*args: P.args, **kwargs: P.kwargs) -> T:
         # A CPU has no TF32, and there "highest" can make a matrix-vector product ten times slower.
-        plain = cpu_only or jax.default_backend() == "cpu"
+        plain = cpu_only or compiles_for_cpu()
         with (
             jax.default_matmul_precision("default" if plain else "highest"),
             jax.numpy_rank_promotion("allow"),

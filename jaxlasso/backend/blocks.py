@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlasso.backend.arrays import on_cpu, on_host
+from jaxlasso.backend.arrays import compiles_for_cpu, on_host
 from jaxlasso.backend.linalg import is_uniform
 from jaxlasso.backend.transforms import batched_together, with_derivative_of
 from jaxlasso.backend.types import Array
@@ -101,10 +101,12 @@ def _loop_over_blocks(
     share = X.shape[axis] // n_shares
     if jax.device_count() > 1:
         size = -(-share // (_BLOCKS_PER_DEVICE * jax.device_count()))
-    elif size is None and on_cpu(X):
+    elif size is None and compiles_for_cpu():
         size = _UNROLLED_ROWS if X.size > CPU_BLOCK // 8 else share
     else:
-        size = max(size or 1, (CPU_BLOCK if on_cpu(X) else _GPU_BLOCK) // X.shape[1 - axis])
+        size = max(
+            size or 1, (CPU_BLOCK if compiles_for_cpu() else _GPU_BLOCK) // X.shape[1 - axis]
+        )
     if size >= share:
         return term(X, *along, *shared)
     n_blocks = -(-share // size)

@@ -161,17 +161,6 @@ def at_capacity(function: Callable[[int], T], size: Any, capacities: tuple[int, 
     return lax.switch(index, [functools.partial(function, capacity) for capacity in capacities])
 
 
-def updated_at_capacity(
-    update: Callable[[int, T], T], state: T, size: Any, capacities: tuple[int, ...]
-) -> T:
-    """`update(size, state)`, like `at_capacity` but with no copy of a large `state`."""
-    if len(capacities) == 1:
-        return update(capacities[0], state)
-    for capacity in capacities:
-        state = updated_if(size == capacity, functools.partial(update, capacity), state)
-    return state
-
-
 def updated_if(predicate: Any, update: Callable[[T], T], state: T) -> T:
     """`update(state)` or `state`. XLA copies what passes a branch, but not a loop."""
     if not is_traced(predicate):

@@ -101,15 +101,6 @@ def resized(state: T, **lengths: int) -> T:
     return replace(state, **changes)
 
 
-def with_start(array: Array, start: Array) -> Array:
-    """`array` with `start` in place of its first entries along each axis."""
-    if start.shape == array.shape:
-        return start
-    if on_host(array):
-        return put(array, tuple(map(slice, start.shape)), start)
-    return lax.dynamic_update_slice(array, start, (0,) * array.ndim)
-
-
 def with_rows_and_columns(matrix: Array, index: Array, rows: Array, corner: Array) -> Array:
     """A symmetric matrix with `rows` as its rows and columns `index`, and `corner` where they meet.
 
@@ -139,11 +130,6 @@ def with_rows_and_columns(matrix: Array, index: Array, rows: Array, corner: Arra
 def room_for(needed: Any, limit: int) -> int:
     """A length of at most `limit` that holds `needed` items: the least that the backend allows."""
     return min(int(needed), limit) if on_host(needed) else limit
-
-
-def batch_for(needed: Any, size: int) -> int:
-    """How many of `needed` items to take at a time: `size` on JAX, and all on NumPy."""
-    return int(needed) if on_host(needed) else size
 
 
 def first_indices(index: Array, count: Any) -> Array:

@@ -1,5 +1,7 @@
 """Sums, maxima and rankings, in the forms that XLA compiles and runs fastest."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +20,12 @@ def reduced(maxima: tuple = (), sums: tuple = ()) -> tuple[Array, ...]:
     """
     if on_host((maxima or sums)[0]):
         return *map(maximum, maxima), *(x.sum(-1) for x in sums)
+    return _reduced(maxima, sums)
+
+
+# As a `jit`, it is traced and lowered once for each shape.
+@jax.jit
+def _reduced(maxima: tuple, sums: tuple) -> tuple[Array, ...]:
     arrays = list(jnp.broadcast_arrays(*maxima, *sums))
     starts = [np.array(-np.inf if i < len(maxima) else 0, x.dtype) for i, x in enumerate(arrays)]
     operations = [lax.max] * len(maxima) + [lax.add] * len(sums)
@@ -68,10 +76,10 @@ _maximum = jax.custom_jvp(lambda values: reduced((values,))[0])
 _maximum.defjvps(lambda tangent, _, values: jax.jvp(lambda x: x.max(-1), (values,), (tangent,))[1])
 
 
-def argmin(values: Array) -> Array:
-    """The position of the least of some float64 values."""
+def least(values: Array) -> tuple[Array, Any]:
+    """The least of some float64 values, and its position."""
     if on_host(values):
-        return values.argmin()  # type: ignore[return-value]
+        return values[position := values.argmin()], position
 
     # On JAX 0.10, `lax.argmin` cannot lower float64 inside a float32 program.
     def lesser(left: tuple, right: tuple) -> tuple:
@@ -79,13 +87,13 @@ def argmin(values: Array) -> Array:
         return lax.min(left[0], right[0]), lax.select(first, left[1], right[1])
 
     positions = jnp.arange(len(values), dtype="int32")
-    return lax.reduce((values, positions), (np.float64("inf"), np.int32(0)), lesser, [0])[1]
+    return lax.reduce((values, positions), (np.float64("inf"), np.int32(0)), lesser, [0])
 
 
 def largest(scores: Array, size: int) -> Array:
     """The positions of the `size` largest scores, best first, and equal ones in order.
 
-    JAX ranks them only to float32's precision.
+    NumPy takes any of those that tie for the last place. JAX ranks only to float32's precision.
     """
     if not on_host(scores):
         # XLA's top_k is ten times faster in float32.

@@ -113,6 +113,8 @@ class Verdict:
     objective: PerAlpha
     defect: PerAlpha
     """How far the answer is from passing, to tell whether rounds still help."""
+    slack: PerAlpha
+    """Its `rounding`."""
 
 
 def certify(
@@ -130,17 +132,17 @@ def certify(
     """
     loss, rank = problem.loss, problem.data.rank
     xp, size, eps = namespace(coef), loss.size(coef), epsilon(np.float64)
-    objective = evaluation.value + penalty.value(coef)
+    objective, floor = evaluation.value + penalty.value(coef), _ROUNDING_ULPS[8] * eps * size
     if outside is not None and known(outside.excess[0] > RESOLUTION * size[0] + outside.error[0]):
         # A feature outside violates, so nothing is certified, and the gap is never read.
-        return Verdict(xp.zeros(len(coef), bool), objective, objective, outside.excess)
+        return Verdict(xp.zeros(len(coef), bool), objective, objective, outside.excess, floor)
 
     is_zero, imbalances = coef == 0, imbalance(penalty, coef, evaluation.correlation)
     excess = xp.where(is_zero, penalty.excess(evaluation.correlation), -np.inf)
     largest, unbalanced, worst, n_zeros = reduced(
         (abs(coef), abs(imbalances), excess), (is_zero + 0.0,)
     )
-    inverse, floor = sensitivity(imbalances), _ROUNDING_ULPS[8] * eps * size
+    inverse = sensitivity(imbalances)
     allowed = _SHARE_OF_TOL * xp.maximum(tol, RESOLUTION) * largest + 4 * floor
 
     # The support: neither a Newton step nor rounding may move it far. An error in the fitted values
@@ -159,7 +161,7 @@ def certify(
     def may_move(excess: Array, threshold: Array, pivots: Any, band: Array) -> Array:
         """For arrays with the alphas on their last axis, and correlations known within `band`."""
         margin = xp.where(coef.shape[-1] - n_zeros < rank, _TIE_MARGIN, _TIE_MARGIN_AT_FULL_RANK)
-        ties = (band**2 <= _TIE_RESOLUTION**2 * loss.null_value) & (
+        ties = ((band / _TIE_RESOLUTION) ** 2 <= loss.null_value) & (
             pivots <= DEPENDENT * inverse.amplification
         )
         ties = ties & (abs(excess) <= band) & (threshold > margin * band)
@@ -174,4 +176,5 @@ def certify(
 
     slack = xp.minimum(doubt, RESOLUTION * size + 2 * evaluation.noise)
     gap = duality_gap(loss, penalty, coef, evaluation.value, evaluation.correlation, slack)
-    return Verdict(passes & (gap <= tol), gap, objective, xp.maximum(worst, inverse.step + blur))
+    defect = xp.maximum(worst, inverse.step + blur)
+    return Verdict(passes & (gap <= tol), gap, objective, defect, floor)

@@ -1,6 +1,6 @@
-"""Block principal pivoting (Júdice and Pires 1994): many slots change sides at once.
+"""Block principal pivoting (Júdice and Pires 1994): many slots enter or leave at once.
 
-A trial support costs one small linear system, in only the slots whose side it changes. Its shapes
+A trial support costs one small linear system, in only the slots that enter or leave. Its shapes
 vary, so it cannot be traced; but it takes few calls and no compilation, which is what suits NumPy.
 """
 
@@ -12,16 +12,16 @@ from scipy.linalg.lapack import dgesv
 
 from jaxlasso.solvers.homotopy import SMALL_PIVOT, Answers, Subproblem
 
-# Candidates in a block: at least this many, and at most this share of the rank that is left.
-_SMALL_BLOCK = 24
+# A block has at most this share of the unused rank as candidates, and this many more than the
+# support, since others would only be dropped again. Neither limit goes below the third number.
 _ROOM_SHARE = 0.75
-# Nor are they more than the support and this many, since most would only be dropped again.
-_FIRST_BLOCK = 48
+_BEYOND_SUPPORT = 48
+_SMALL_BLOCK = 24
 # Blocks for one alpha. Each is cheaper than a round, but works from an older list of candidates.
 _BLOCKS = 4
 # A block that does not descend is tried again with this many times fewer candidates.
 _RETREAT = 5
-# Trials in which slots may enter. More seldom help, and may cycle. Later ones only drop slots.
+# After this many trials slots may only leave, which rules out cycling.
 _TRIALS_WITH_ENTRIES = 7
 # Corrections of an inexact ridge term, for one alpha. Each at least halves the error.
 _MAX_REPEATS = 64
@@ -33,13 +33,13 @@ class _Support(NamedTuple):
     value: Any
     """At its optimum: a basic slot's coefficient, and any other's correlation."""
     gain: Any
-    """Twice the objective's fall from the starting point to that optimum."""
+    """Twice the objective's fall to that optimum from the last point, which may be itself."""
 
 
-def follow(subproblem: Subproblem, guess: Any) -> Answers | None:
+def follow(subproblem: Subproblem, warm_start: Any) -> Answers | None:
     """A support with a lower objective for each problem in turn: None if blocks cannot find one.
 
-    If nothing is pivoted yet, the signs of the coefficients `guess` are the first to be tried.
+    If nothing is pivoted yet, the signs of the coefficients `warm_start` are the first to be tried.
     """
     tableau, sign, coef = subproblem.tableau, np.asarray(subproblem.sign), subproblem.coef
     correlation, rows, diagonals = subproblem.correlation, [], []
@@ -50,11 +50,11 @@ def follow(subproblem: Subproblem, guess: Any) -> Answers | None:
             change = imbalance @ tableau
             value = np.where(sign, coef, gradient) - change
             start = _Support(tableau, sign, value, -(imbalance @ change))
-            support, guess = _improved(subproblem, thresholds, start, guess), None
+            support, warm_start = _improved(subproblem, thresholds, start, warm_start), None
             if support is None:
                 return None
             tableau, sign = support.tableau, support.sign
-            coef, correlation, settled = subproblem.arrival(row, coef, sign, support.value)
+            coef, correlation, settled = subproblem.end_of_move(row, coef, sign, support.value)
             if settled:
                 break
         rows.append(coef)
@@ -63,14 +63,15 @@ def follow(subproblem: Subproblem, guess: Any) -> Answers | None:
 
 
 def _improved(
-    subproblem: Subproblem, thresholds: Any, start: _Support, guess: Any
+    subproblem: Subproblem, thresholds: Any, start: _Support, warm_start: Any
 ) -> _Support | None:
     """The support after a few blocks: None if it is not optimal, and none of them descends."""
     support, share, rank = start, 1.0, int(subproblem.rank)
-    hint = guess if guess is not None and not start.sign.any() and guess.any() else None
+    is_useful = warm_start is not None and not start.sign.any()
+    hint = warm_start if is_useful and abs(warm_start).max() > subproblem.slack else None
     for _ in range(_BLOCKS):
         size = np.count_nonzero(support.sign)
-        most = max(_SMALL_BLOCK, min(_ROOM_SHARE * (rank - size), size + _FIRST_BLOCK))
+        most = max(_SMALL_BLOCK, min(_ROOM_SHARE * (rank - size), size + _BEYOND_SUPPORT))
         most = rank if hint is not None else math.ceil(share * most)
         better, hint = _after_block(subproblem, thresholds, support, most, hint), None
         if better is support:
@@ -82,50 +83,54 @@ def _improved(
 def _after_block(
     subproblem: Subproblem, thresholds: Any, support: _Support, most: int, hint: Any
 ) -> _Support | None:
-    """Swap every slot that is on the wrong side, until none is. None if that does not descend.
+    """Swap violators into or out of the support, until none is left among `most` candidates.
 
-    At most `most` candidates take part.
+    The result is None if that does not descend.
     """
     tableau, sign, value, gain = support
     basic, slack = sign != 0, subproblem.slack
-    # Each slot gets one side of 0. `goal` is its coefficient, or its correlation's excess there.
+    # Each slot is given one side of 0. `margin` is a basic slot's coefficient, and any other's
+    # correlation less its signed threshold. A slot violates if that points `outward`.
     lean = value if hint is None else np.where(hint, hint, value)
     side = np.where(basic, sign, 1.0 if subproblem.positive else np.copysign(1.0, lean))
-    heading, goal = side - 2 * sign, value - (side - sign) * thresholds
-    wrong = heading * goal if hint is None else abs(hint)
-    swapped = wrong > slack
+    outward, margin = side - 2 * sign, value - (side - sign) * thresholds
+    violation = outward * margin if hint is None else abs(hint)
+    swapped = violation > slack
     if not swapped.any():
         return support
 
-    n_zeros, n_wrong = len(sign) - np.count_nonzero(basic), np.count_nonzero(swapped)
-    candidates = np.where(basic, np.inf, -wrong).argsort()
+    n_zeros, n_violators = len(sign) - np.count_nonzero(basic), np.count_nonzero(swapped)
+    candidates = np.where(basic, np.inf, -violation).argsort()
     # A few violators seldom draw in many others.
-    candidates = candidates[: min(most, n_zeros, 2 * n_wrong + _SMALL_BLOCK // 2)]
+    candidates = candidates[: min(most, n_zeros, 2 * n_violators + _SMALL_BLOCK // 2)]
     allowed = _independent(tableau, basic, candidates, swapped)
     if allowed is None:
         return None
-    heading *= allowed
+    outward *= allowed
     swapped &= allowed
-    # Beyond this, a candidate wants the other side. A basic slot may only come back to its own.
-    barrier = np.where(basic | subproblem.positive, -np.inf, -2 * thresholds - slack)
+    # A candidate whose correlation crosses its other threshold changes sign. A basic slot cannot.
+    far_threshold = np.where(basic | subproblem.positive, -np.inf, -2 * thresholds - slack)
 
     for trial in range(_TRIALS_WITH_ENTRIES + len(sign)):
         changed = swapped.nonzero()[0]
         if not len(changed):
             return None
-        rows, defect = tableau.take(changed, 0), goal[changed]
+        rows, defect = tableau.take(changed, 0), margin[changed]
         *_, moves, singular = dgesv(rows.take(changed, 1).T, defect)
-        point = goal - moves @ rows
-        wrong = heading * point
-        turns = wrong < barrier
-        wrong[changed] = -side[changed] * moves
-        flips = wrong > slack
+        point = margin - moves @ rows
+        violation = outward * point
+        changes_sign = violation < far_threshold
+        violation[changed] = -side[changed] * moves
+        flips = violation > slack
         if trial >= _TRIALS_WITH_ENTRIES:
             flips &= basic ^ swapped
-        elif turns.any():
-            goal = goal + 2 * side * thresholds * turns
-            side, heading = np.where(turns, -side, side), np.where(turns, -heading, heading)
-            flips |= turns & ~swapped
+        elif changes_sign.any():
+            margin = margin + 2 * side * thresholds * changes_sign
+            side, outward = (
+                np.where(changes_sign, -side, side),
+                np.where(changes_sign, -outward, outward),
+            )
+            flips |= changes_sign & ~swapped
         if singular or not flips.any():
             break
         swapped ^= flips
@@ -139,7 +144,7 @@ def _after_block(
 
 
 def _independent(tableau: Any, basic: Any, candidates: Any, wanted: Any) -> np.ndarray | None:
-    """The support, and the candidates that it and better ones do not span.
+    """A mask of the support, and of each candidate that is independent of it and of better ones.
 
     None if the best is `wanted` and spanned, since only an exchange can bring it in.
     """

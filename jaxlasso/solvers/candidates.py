@@ -12,13 +12,13 @@ from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.plan import COMPILED_SET, Stage
 
-# Candidates admitted in a round, at least. More save passes over X; fewer save Gram products.
+# Candidates admitted in a typical round. More save passes over X; fewer save Gram products.
 _MIN_QUOTA = 32
 # The most for block pivots, until the support is four times that. A trial costs about its square.
 _LARGE_BLOCK = 128
-# Entries that cost less to gather than a round's calls to NumPy do.
+# Gathering this many entries of X takes about as long as a round's own calls to NumPy.
 _CHEAP_ENTRIES = 16_000
-# A feature is worth a slot if it would enter within this share of alpha.
+# A batch is admitted only if its best feature would enter less than this share below alpha.
 _NEAR = 0.1
 # Scores are ranked in float32. This factor keeps their differences inside its range.
 _SCORE_SCALE = 1e15
@@ -29,7 +29,7 @@ class Candidates:
     """How much each feature deserves a slot."""
 
     score: PerFeature
-    """Above 0 for a violator, infinite in the support, and minus that if it is excluded."""
+    """Positive for a violator, `inf` in the support, and `-inf` if it is excluded."""
     alpha: Scalar
     unit: Scalar
     """A feature would enter at `alpha + unit * score`."""
@@ -65,7 +65,7 @@ class Candidates:
         return self.alpha + self.unit * maximum(put(self.score, features, -np.inf))
 
     def quota(self, problem: Problem, stage: Stage) -> Any:
-        """How many to admit to a tableau."""
+        """How many to admit to a tableau: on JAX, for a NumPy path, or for one alpha on NumPy."""
         n_rows, n_features = problem.design.n_rows, problem.design.n_features
         if stage.method == "pivots":
             return self._whole_batches(problem, stage)
@@ -87,7 +87,7 @@ class Candidates:
         wanted = xp.minimum(self.n_violators * min(len(problem.alpha), 2), self.n_support // 2)
         return xp.maximum((wanted + batch // 2) // batch, 1) * batch
 
-    def exchanges(
+    def replacements(
         self, features: Array, basic: Array, size: Any, length: int, batch: int
     ) -> tuple[Array, Array, Any]:
         """A batch of slots, the features that should take them, and how many of those pairs count.
@@ -95,15 +95,15 @@ class Candidates:
         Each takes a vacant one among the first `size`, or that of a worse non-basic feature.
         """
         xp, offered = namespace(self.score), put(self.score, features, -np.inf)
-        held = xp.where(features < len(offered), take(self.score, features), -np.inf)
-        held = padded(xp.where(basic, np.inf, held), (length,), -np.inf)
+        slot_scores = xp.where(features < len(offered), take(self.score, features), -np.inf)
+        slot_scores = padded(xp.where(basic, np.inf, slot_scores), (length,), -np.inf)
         if not known(size == length):
-            held = xp.where(xp.arange(length, dtype="int32") < size, held, np.inf)
+            slot_scores = xp.where(xp.arange(length, dtype="int32") < size, slot_scores, np.inf)
         entering = largest(offered, batch)
-        slots, offers = largest(-held, len(entering)), take(offered, entering)
+        slots, offers = largest(-slot_scores, len(entering)), take(offered, entering)
         # One batch costs as much as a round, so none is taken for features far from entering.
         is_worthwhile = (offers[0] * self.unit > -_NEAR * self.alpha) | (self.n_support == 0)
-        return slots, entering, count(offers > take(held, slots)) * is_worthwhile
+        return slots, entering, count(offers > take(slot_scores, slots)) * is_worthwhile
 
 
 def batch_size(stage: Stage) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.flow import choose, while_loop
 from jaxlasso.backend.indexing import at, with_row
-from jaxlasso.backend.reductions import argmin, peak, reduced
+from jaxlasso.backend.reductions import least, peak, reduced
 from jaxlasso.backend.types import (
     Array,
     PerAlphaAndSlot,
@@ -33,7 +33,7 @@ SMALL_PIVOT = 1e-6
 """A smaller one costs the tableau digits, so an exchange that avoids it is looked for first."""
 # A slot leaves in an exchange only if it has at least this share in the column that enters.
 _LEAST_SHARE = 1e-5
-# Below this share of a violation, a threshold is next to nothing.
+# Nor does it leave if its threshold is below this share of the violation: it would come back.
 _FAINT = 1e-3
 # Pivots and moves allowed for one alpha, per slot. Exact arithmetic needs about two.
 _PIVOTS_PER_SLOT = 16
@@ -54,7 +54,7 @@ class Subproblem:
     thresholds: PerAlphaAndSlot
     ridges: Annotated[Array | None, "alphas slots"]
     tableau_ridges: Annotated[Array | None, "slots"]
-    """The ridge terms in the tableau, unless they are `ridges`. Each move is then repeated."""
+    """Those in the tableau, or None if they are `ridges`. Where they differ, a move is repeated."""
     count: Scalar
     """How many of the problems to solve."""
     rank: Scalar
@@ -74,7 +74,9 @@ class Subproblem:
         """Minus the gradient of the loss and of one problem's ridge term."""
         return correlation if self.ridges is None else correlation - at(self.ridges, row) * coef
 
-    def arrival(self, row: Any, start: Array, sign: Array, value: Array) -> tuple[Any, Any, Any]:
+    def end_of_move(
+        self, row: Any, start: Array, sign: Array, value: Array
+    ) -> tuple[Any, Any, Any]:
         """The coefficients and correlations after a move from `start`, and whether it is the last.
 
         `value` holds each basic slot's coefficient, and any other's correlation.
@@ -117,7 +119,7 @@ class _Walk:
     waiting: Scalar
     """A slot that must enter although its pivot is small, or -1."""
     push: PerSlot
-    """How far that would move each basic coefficient, if there is one."""
+    """How far each basic coefficient would fall if that slot entered fully."""
     budget: Scalar
     """How many more pivots this problem may take."""
     spare_rank: Scalar
@@ -128,7 +130,7 @@ class _Walk:
 
 
 @pytree
-class _Path:
+class _Progress:
     """The problems solved so far, and the move that is under way."""
 
     solved: Scalar
@@ -149,62 +151,76 @@ def follow(subproblem: Subproblem) -> Answers:
     at_rest = _Walk(sign, sign, sign, 0.0 * zero, 0.0 * zero, zero, sign, budget, zero)
     start = subproblem.coef, subproblem.correlation
 
-    def unfinished(path: _Path) -> Array:
-        return path.solved < subproblem.count
+    def unfinished(progress: _Progress) -> Array:
+        return progress.solved < subproblem.count
 
     # The matrix product is outside the inner loops, so that XLA can make those one kernel.
-    def until_pending_is_full(tableau: Array, path: _Path) -> tuple[Array, _Path]:
+    def until_pending_is_full(tableau: Array, progress: _Progress) -> tuple[Array, _Progress]:
         move = functools.partial(_move, subproblem, tableau, budget)
         if subproblem.is_one_move:
-            path = move(path)
+            progress = move(progress)
         else:
-            path = while_loop(lambda path: unfinished(path) & path.pending.has_room, move, path)
-        return path.pending.applied(tableau), replace(path, pending=path.pending.cleared())
+            progress = while_loop(
+                lambda progress: unfinished(progress) & progress.pending.has_room, move, progress
+            )
+        return progress.pending.applied(tableau), replace(
+            progress, pending=progress.pending.cleared()
+        )
 
-    tableau, path = while_loop(
+    tableau, progress = while_loop(
         lambda run: unfinished(run[1]),
         lambda run: until_pending_is_full(*run),
-        (tableau, _Path(zero, rows, rows, *start, at_rest, Pending.none(tableau))),
+        (tableau, _Progress(zero, rows, rows, *start, at_rest, Pending.none(tableau))),
     )
-    return Answers(tableau, path.walk.sign, path.coefs, path.diagonals)
+    return Answers(tableau, progress.walk.sign, progress.coefs, progress.diagonals)
 
 
-def _move(subproblem: Subproblem, tableau: Array, budget: Any, path: _Path) -> _Path:
+def _move(subproblem: Subproblem, tableau: Array, budget: Any, progress: _Progress) -> _Progress:
     """Walk towards the next problem's optimum, until there or until no more pivots can be held."""
-    thresholds = at(subproblem.thresholds, path.solved)
-    walk = choose(path.walk.goes_on, path.walk, _setting_out(subproblem, tableau, thresholds, path))
+    thresholds = at(subproblem.thresholds, progress.solved)
+    walk = choose(
+        progress.walk.goes_on, progress.walk, _new_walk(subproblem, tableau, thresholds, progress)
+    )
     walk, pending = while_loop(
         lambda place: place[0].goes_on & place[1].has_room,
         lambda place: _pivot(subproblem, tableau, thresholds, *place),
-        (walk, path.pending),
+        (walk, progress.pending),
     )
-    coef, correlation, settled = subproblem.arrival(path.solved, path.coef, walk.sign, walk.value)
+    coef, correlation, settled = subproblem.end_of_move(
+        progress.solved, progress.coef, walk.sign, walk.value
+    )
     finished = ~walk.goes_on & (settled | (walk.budget <= 0))
-    coefs = with_row(path.coefs, path.solved, coef)
-    diagonals = with_row(path.diagonals, path.solved, pending.diagonal)
-    coef, correlation = choose(walk.goes_on, (path.coef, path.correlation), (coef, correlation))
+    coefs = with_row(progress.coefs, progress.solved, coef)
+    diagonals = with_row(progress.diagonals, progress.solved, pending.diagonal)
+    coef, correlation = choose(
+        walk.goes_on, (progress.coef, progress.correlation), (coef, correlation)
+    )
     walk = replace(
         walk, remaining=walk.remaining * ~finished, budget=choose(finished, budget, walk.budget)
     )
-    return _Path(path.solved + finished, coefs, diagonals, coef, correlation, walk, pending)
+    return _Progress(progress.solved + finished, coefs, diagonals, coef, correlation, walk, pending)
 
 
-def _setting_out(subproblem: Subproblem, tableau: Array, thresholds: Array, path: _Path) -> _Walk:
-    """The start of a move from `path.coef`."""
-    xp, sign = namespace(tableau), path.walk.sign
-    gradient = subproblem.gradient(path.solved, path.coef, path.correlation)
+def _new_walk(
+    subproblem: Subproblem, tableau: Array, thresholds: Array, progress: _Progress
+) -> _Walk:
+    """The start of a move from `progress.coef`."""
+    xp, sign = namespace(tableau), progress.walk.sign
+    gradient = subproblem.gradient(progress.solved, progress.coef, progress.correlation)
     pull = xp.where(sign != 0, sign * gradient, gradient if subproblem.positive else abs(gradient))
     worst, n_basic = reduced((pull - thresholds,), (abs(sign),))
     shift = sign * thresholds - abs(sign) * gradient
     return _Walk(
-        value=xp.where(sign != 0, path.coef, gradient),
-        rate=tableau @ shift if subproblem.is_one_move else path.pending.product(tableau, shift),
+        value=xp.where(sign != 0, progress.coef, gradient),
+        rate=tableau @ shift
+        if subproblem.is_one_move
+        else progress.pending.product(tableau, shift),
         sign=sign,
         widening=xp.maximum(worst, 0),
         remaining=xp.float64(1),
         waiting=xp.int32(-1),
-        push=path.walk.push,
-        budget=path.walk.budget - 1,
+        push=progress.walk.push,
+        budget=progress.walk.budget - 1,
         spare_rank=subproblem.rank - n_basic.astype("int32"),
     )
 
@@ -232,14 +248,13 @@ def _pivot(
     # A waiting slot displaces the first coefficient that it drives to 0, if there is one.
     displaced = sign * walk.push > xp.maximum(xp.maximum(sign * value, sign * final), 0)
     to_zero = xp.where(displaced, room / abs(walk.push), xp.where(slots == walk.waiting, 1, _NEVER))
-    reach = xp.where(exchanging, to_zero, to_kink)
 
-    slot = argmin(reach)
+    reach, slot = least(xp.where(exchanging, to_zero, to_kink))
     own, leaving, own_side = slots == slot, at(basic, slot), at(side, slot)
     column = pending.column(tableau, slot)
     pivot = at(column, slot) * (leaving | (walk.spare_rank > 0))
-    found = at(reach, slot) <= 1
-    advance = remaining * choose(exchanging, 0, xp.minimum(at(reach, slot), 1))
+    found = reach <= 1
+    advance = remaining * choose(exchanging, 0, xp.minimum(reach, 1))
     value, remaining = value + advance * rate, remaining - advance
     waits = found & ~leaving & ~exchanging & (pivot < SMALL_PIVOT)
     # A dependent column that can displace nothing violates its threshold only by rounding error.

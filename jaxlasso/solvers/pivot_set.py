@@ -1,8 +1,10 @@
 """The working set that keeps a tableau, and solves on it by pivots."""
 
-from typing import Any, Self
+import functools
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from jax import lax
 
 from jaxlasso.backend.arrays import namespace, on_host
 from jaxlasso.backend.flow import (
@@ -11,13 +13,11 @@ from jaxlasso.backend.flow import (
     choose,
     cond,
     known,
-    updated_at_capacity,
     updated_if,
     while_loop,
 )
 from jaxlasso.backend.indexing import (
     at,
-    batch_for,
     first_indices,
     padded,
     put,
@@ -25,13 +25,12 @@ from jaxlasso.backend.indexing import (
     room_for,
     take,
     with_rows_and_columns,
-    with_start,
 )
 from jaxlasso.backend.kernels import compiled_for_numpy
 from jaxlasso.backend.reductions import count, peak, reduced
 from jaxlasso.backend.types import Array, PerSlot, Scalar, abs, assert_shapes, pytree, replace
 from jaxlasso.objective.losses import Evaluation
-from jaxlasso.objective.optimality import Sensitivity, imbalance, rounding
+from jaxlasso.objective.optimality import Sensitivity, imbalance
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers import block_pivots, homotopy
 from jaxlasso.solvers.candidates import Candidates, batch_size
@@ -43,8 +42,8 @@ from jaxlasso.solvers.working_set import Proposal, Task, WorkingSet
 _RIDGE_REACH = 0.5
 # That iteration aims this far inside `tol`.
 _INNER_PRECISION = 1e-3
-# A new feature's row is off by the rounding error times the size of the inverse, and its pivot may
-# be as small as one over that size. From this size on, new features get a new tableau.
+# Rows that are added to a tableau are off by the rounding error times the size of its inverse.
+# From this size on, it is rebuilt and not added to.
 _FRAGILE = 1e7
 # A tableau is worn once its answer misses the true gradient by this share of the data's size.
 _WORN = 1e-5
@@ -55,10 +54,19 @@ _NO_DAMAGE: Any = (np.False_,) * 4
 _compiled_follow = compiled_for_numpy(homotopy.follow)
 
 
+class _Members(NamedTuple):
+    """The parts of a `PivotSet` that change when features join it."""
+
+    features: Array
+    cache: Any
+    tableau: Array
+    sign: Array
+
+
 @pytree
 class PivotSet(WorkingSet):
     cache: Any
-    """The design's own."""
+    """What the design keeps for these slots, such as their columns."""
     tableau: Tableau
     sign: PerSlot
     """The side of 0 that each basic slot is on, and 0 for the others."""
@@ -66,19 +74,19 @@ class PivotSet(WorkingSet):
     """How many slots, from the first, are in use. The work of a round depends on this alone."""
     ridge_alpha: Scalar
     """The alpha whose ridge term is on the tableau's diagonal."""
-    extended: Scalar
+    updated_by_inverse: Scalar
     """Whether it has been updated through an explicit inverse: by new features, or by a block."""
     fragile: Scalar
     """Whether its inverse is so large that features which join it would get wrong rows."""
     worn: Scalar
-    """Whether it can no longer be trusted, and must be begun again."""
-    ill_conditioned: Scalar
-    """Whether any tableau so far was fragile or begun again. Blocks are then too inexact."""
+    """Whether it has lost so many digits that it must be rebuilt."""
+    blocks_disabled: Scalar
+    """Whether any tableau so far was fragile or failed. Blocks are too inexact from then on."""
 
     @classmethod
     def start(cls, problem: Problem, stage: Stage, previous: Any) -> "PivotSet":
         design, xp = problem.design, namespace(problem.alpha)
-        if previous is None or stage.complete:
+        if previous is None:
             nothing = xp.zeros(0, "int32"), None, xp.zeros((0, 0)), xp.zeros(0)
             previous = cls(*nothing, xp.zeros((), "int32"), xp.zeros(()), *_NO_DAMAGE)
         length = room_for(previous.size, stage.capacity)
@@ -90,7 +98,7 @@ class PivotSet(WorkingSet):
             sign=padded(previous.sign, (length,)),
         )
 
-    def renewed(
+    def rebuilt_if_needed(
         self,
         problem: Problem,
         stage: Stage,
@@ -128,22 +136,24 @@ class PivotSet(WorkingSet):
                 sign=self.sign[kept] * ~stale,
                 size=size,
                 ridge_alpha=choose(stale, alpha, self.ridge_alpha),
-                extended=self.extended & ~stale,
+                updated_by_inverse=self.updated_by_inverse & ~stale,
                 fragile=self.fragile & ~stale,
             )
-        ill_conditioned = self.ill_conditioned | (damaged & (self.size > 0))
-        return replace(result, ill_conditioned=ill_conditioned), reach * result.ridge_alpha
+        blocks_disabled = self.blocks_disabled | (damaged & (self.size > 0))
+        return replace(result, blocks_disabled=blocks_disabled), reach * result.ridge_alpha
 
     def selected(self, problem: Problem, stage: Stage, candidates: Candidates) -> Self:
+        """NumPy's arrays grow to `size`. JAX's have a fixed length, of which `size` is used."""
         xp, quota = namespace(self.sign), candidates.quota(problem, stage)
         size = capacity_for(xp.maximum(candidates.n_support + quota, self.size), stage.sizes)
-        # After a renewal, the support itself has to come back in.
+        # After a rebuild, the support itself has to come back in.
         quota = (quota + candidates.n_support * (self.size == 0)) * ~self.fragile
         if known(quota == 0):
             return self
-        length, batch = room_for(size, stage.capacity), batch_for(quota, batch_size(stage))
+        length = room_for(size, stage.capacity)
+        batch = int(quota) if on_host(quota) else batch_size(stage)
 
-        def admit(old: Self, slots: Array, entering: Array) -> Self:
+        def admit(old: _Members, slots: Array, entering: Array) -> _Members:
             length = max(len(old.features), room_for(slots.max() + 1, stage.capacity))
             features = put(padded(old.features, (length,)), slots, entering)
             sign = padded(old.sign, (length,))
@@ -156,34 +166,41 @@ class PivotSet(WorkingSet):
 
             rows, corner = at_capacity(new_rows, size, stage.sizes)
             if problem.penalty.ridges is not None:
-                corner += xp.diag(old.ridge_alpha * take(problem.penalty.ridges, entering))
+                corner += xp.diag(self.ridge_alpha * take(problem.penalty.ridges, entering))
             # Any asymmetry here would grow with every pivot.
             tableau = with_rows_and_columns(old.tableau, slots, rows, (corner + corner.T) / 2)
-            changes = {"features": features, "cache": cache, "tableau": tableau, "sign": sign}
-            return replace(old, **changes, extended=self.size > 0)
+            return _Members(features, cache, tableau, sign)
 
-        def admit_batch(run: tuple[Self, Any]) -> tuple[Self, Any]:
-            old, n_admitted = run
-            slots, entering, n_entering = candidates.exchanges(
+        def admit_batch(old: _Members, n_offered: Any, n_admitted: Any) -> tuple:
+            slots, entering, n_entering = candidates.replacements(
                 old.features, old.sign != 0, size, length, min(batch, length)
             )
             # A set is never empty, even if every feature is excluded.
-            n_entering = xp.maximum(n_entering, (self.size == 0) & (n_admitted == 0))
+            n_entering = xp.maximum(n_entering, self.size + n_offered == 0)
             pairs = first_indices(slots, n_entering), first_indices(entering, n_entering)
-            grown = updated_if(n_entering > 0, lambda old: admit(old, *pairs), old)
-            return grown, choose(n_entering < batch, quota, n_admitted + batch)
+            new = updated_if(n_entering > 0, lambda old: admit(old, *pairs), old)
+            return new, n_offered + batch, n_admitted + n_entering
 
-        grown = while_loop(lambda run: run[1] < quota, admit_batch, (self, np.int32(0)))[0]
-        size = xp.minimum(size, len(grown.features)).astype("int32")
-        return replace(grown, size=size)
+        members, _, n_admitted = while_loop(
+            lambda run: (run[1] < quota) & (run[2] == run[1]),
+            lambda run: admit_batch(*run),
+            (
+                _Members(self.features, self.cache, self.tableau, self.sign),
+                np.int32(0),
+                np.int32(0),
+            ),
+        )
+        updated_by_inverse = self.updated_by_inverse | ((n_admitted > 0) & (self.size > 0))
+        size = xp.minimum(size, len(members.features)).astype("int32")
+        return replace(self, **members._asdict(), size=size, updated_by_inverse=updated_by_inverse)
 
     def _uses_blocks(self, problem: Problem, stage: Stage) -> bool:
-        suits = stage.method == "blocks" and not self.ill_conditioned
+        suits = stage.method == "blocks" and not self.blocks_disabled
         return suits and prefers_blocks(int(self.size), len(problem.alpha))
 
     def _answers(self, problem: Problem, stage: Stage, task: Task) -> homotopy.Answers:
         """Hand the task to the stage's inner solver."""
-        loss, ridges, start = problem.loss, problem.penalty.ridges, task.coef
+        ridges, start = problem.penalty.ridges, task.coef
         # With nothing pivoted the solve starts from 0, whatever the last round reached.
         correlation = choose(count(self.sign) > 0, task.correlation, task.null_correlation)
         single, tableau_ridges = len(problem.alpha) == 1, None
@@ -199,7 +216,7 @@ class PivotSet(WorkingSet):
             tableau_ridges=tableau_ridges,
             count=task.n_alphas,
             rank=problem.rank,
-            slack=rounding(loss, task.coef),
+            slack=task.slack,
             precision=_INNER_PRECISION * task.tol,
             positive=task.penalty.positive,
         )
@@ -231,8 +248,8 @@ class PivotSet(WorkingSet):
         solved_for = replace(task.penalty, thresholds=task.thresholds)
         miss = abs(imbalance(solved_for, answers.coef, evaluation.correlation))
         amplification, miss = reduced((xp.where(support, abs(diagonal), 1), miss))
-        extended = self.extended | self._uses_blocks(problem, stage)
-        untrusted = ~(amplification < _FRAGILE) & extended
+        updated_by_inverse = self.updated_by_inverse | self._uses_blocks(problem, stage)
+        untrusted = ~(amplification < _FRAGILE) & updated_by_inverse
 
         def sensitivity(imbalance: Array) -> Sensitivity:
             def step_size(size: int) -> Array:
@@ -243,22 +260,22 @@ class PivotSet(WorkingSet):
             similar = amplification <= _SIMILAR * at(amplification, last)
             step = at_capacity(step_size, self.size, stage.capacities)
             step = xp.maximum(step, peak(imbalance) * xp.where(similar, 1, amplification))
-            # A basic slot that is at 0 holds minus the inverse of its pivot.
+            # A basic slot's diagonal entry is minus the inverse of its pivot.
             pivots = xp.where(diagonal < -homotopy.SMALL_PIVOT, -1 / diagonal, diagonal)
             return Sensitivity(
                 xp.where(untrusted, loss.size(answers.coef), step), amplification, pivots
             )
 
-        missed = loss.is_quadratic & (at(miss, last) ** 2 > _WORN**2 * loss.null_value)
+        missed = loss.is_quadratic & ((at(miss, last) / _WORN) ** 2 > loss.null_value)
         fragile, worn = at(amplification, last) >= _FRAGILE, at(untrusted, last) | missed
         solved = replace(
             self,
             tableau=answers.tableau,
             sign=answers.sign,
-            extended=extended,
+            updated_by_inverse=updated_by_inverse,
             fragile=fragile,
             worn=worn,
-            ill_conditioned=self.ill_conditioned | fragile,
+            blocks_disabled=self.blocks_disabled | fragile,
         )
         return solved, Proposal(answers.coef, residual, evaluation, sensitivity)
 
@@ -271,9 +288,13 @@ def _follow_at_capacity(
     def solve(capacity: int, old: homotopy.Answers) -> homotopy.Answers:
         new = homotopy.follow(resized(replace(subproblem, tableau=old.tableau), slots=capacity))
         vectors = resized(replace(new, tableau=None), slots=len(old.sign))
-        return replace(vectors, tableau=with_start(old.tableau, new.tableau))
+        return replace(vectors, tableau=lax.dynamic_update_slice(old.tableau, new.tableau, (0, 0)))
 
+    if len(capacities) == 1:
+        return homotopy.follow(subproblem)
     # The thresholds stand in for the answers, whose shape they have.
-    rows = subproblem.thresholds
-    unsolved = homotopy.Answers(subproblem.tableau, subproblem.sign, rows, rows)
-    return updated_at_capacity(solve, unsolved, capacity_for(size, capacities), capacities)
+    rows, size = subproblem.thresholds, capacity_for(size, capacities)
+    answers = homotopy.Answers(subproblem.tableau, subproblem.sign, rows, rows)
+    for capacity in capacities:
+        answers = updated_if(size == capacity, functools.partial(solve, capacity), answers)
+    return answers

@@ -22,28 +22,30 @@ COMPILED_SET = 128
 MAX_SHARED_GRAM = 4096
 """The most columns whose Gram matrix is formed before it is known to be needed."""
 
+# Alphas in a round, where no pass over X is padded to their number.
+_LONG_RUN = 16
 # The share of a working set that the support may fill, and the slots that are left for candidates
 # in any case.
 _FULLNESS = 0.85
 _SPARE_SLOTS = 16
 # An elastic net's support may outgrow the rows. Up to this multiple of them it still gets pivots.
 _RIDGE_EXCESS = 1.25
-# Below this capacity, pivots are not worth a stage.
+# Up to this size, a set is so cheap that no smaller one is worth compiling for.
 _SMALL_SET = 64
-# Up to this size, one capacity is compiled for every support.
+# Up to this size, one capacity serves every support, and a set may hold every feature.
 _ONE_CAPACITY = 192
 # How far each capacity is above the last. Closer ones waste less on vacant slots, and each takes a
 # second to compile. From a large size on, vacant slots cost so much that each is only doubled.
 _GROWTH = 3.5
 _LARGE_SET = 800
-# Where the least capacity is much of a tall design, one in this many columns is tried on the rows.
+# If the least capacity is large for a tall design, JAX first tries one in this many of its columns.
 _SHARE_ON_ROWS = 6
 # Numbers that XLA can allocate and clear in a negligible time.
 _FREE_STORAGE = 10**6
 # Where blocks fail on a large NumPy set, pivots are compiled for a multiple of this many slots.
 _PADDING = 256
 
-# Costs, in entries of a tall matrix's Gram matrix: of a small fit, of each feature in it, and of
+# Costs, in units of the time for one entry of X'X: of a small fit, of each feature in it, and of
 # taking in one violator with its share of the passes.
 _FIT_COST = 12_000
 _FEATURE_COST = 15
@@ -57,11 +59,11 @@ class Stage:
     method: Literal["blocks", "pivots", "products"]
     """The inner solver. `"blocks"`, for NumPy, uses single pivots unless `prefers_blocks`."""
     capacities: tuple[int, ...]
-    """The sizes that the inner solver is compiled for. It takes the least that is enough."""
+    """The sizes that the inner solver is compiled for. On NumPy, only a limit."""
     room: int
     """The largest support that stays on this stage."""
     gram: bool = False
-    """Whether to work from the whole Gram matrix, and not from the rows."""
+    """Whether to form the whole Gram matrix first. The data may be one already."""
     complete: bool = False
     """Whether the set holds every feature from the start, so that none is selected."""
 
@@ -72,7 +74,7 @@ class Stage:
     @functools.cached_property
     def sizes(self) -> tuple[int, ...]:
         """The lengths for products with the working set: more, since they are cheap to compile."""
-        if self.complete or self.capacity <= _ONE_CAPACITY:
+        if self.capacity <= _ONE_CAPACITY:
             return self.capacities
         return tuple(sorted({min(_SMALL_SET, self.capacities[0]), *self.capacities}))
 
@@ -82,8 +84,8 @@ class Stage:
             return 1
         if self.complete:
             return min(run_length(self.capacity), n_alphas)
-        # Only on NumPy does a round cost no more than the alphas that it tries.
-        return min((2 if self.method == "blocks" else 1) * ALPHAS_PER_PASS, n_alphas)
+        # JAX pads every run to this length, so it gets a shorter one.
+        return min(_LONG_RUN if self.method == "blocks" else ALPHAS_PER_PASS, n_alphas)
 
     def form_of(self, problem: Problem) -> Problem:
         """The problem with its design in the form that this stage works on."""
@@ -127,16 +129,16 @@ def _pivot_stages(problem: Problem, top: int) -> list[Stage]:
     n_features = problem.design.n_features
     n_alphas = len(problem.alpha)
     # On NumPy a working set is only as long as it needs to be, so one capacity serves for all.
-    any_length, tall = on_host(problem.alpha), problem.data.can_summarise
+    any_length, can_form_gram = on_host(problem.alpha), problem.data.can_summarise
     method: Any = "blocks" if any_length else "pivots"
-    gram = tall and gram_pays(n_rows, n_features, n_alphas)
-    if top == n_features <= _ONE_CAPACITY and (gram or not tall):
+    gram = can_form_gram and gram_pays(n_rows, n_features, n_alphas)
+    if top == n_features <= _ONE_CAPACITY and (gram or not can_form_gram):
         return [Stage(method, (top,), top, gram, complete=True)]
 
     # Tall data starts on its rows, in case the support stays too small to repay the Gram matrix.
     # Once the set would hold half of the columns, it has formed much of that matrix anyway.
     capacities, most_on_rows = _capacities_up_to(top), 0 if gram else top
-    if tall and not gram and 2 * top > n_features:
+    if can_form_gram and not gram and 2 * top > n_features:
         most_on_rows = n_features // 2
         if capacities[0] > 2 * n_features // _SHARE_ON_ROWS and not any_length:
             most_on_rows = n_features // _SHARE_ON_ROWS
@@ -146,12 +148,12 @@ def _pivot_stages(problem: Problem, top: int) -> list[Stage]:
 
     # A stage allocates its largest capacity at once, so a large one waits until it may be needed.
     # Beside the passes over X, a quarter of its size is also negligible.
-    stages, free = [], max(_FREE_STORAGE, n_rows * n_features // 4)
+    stages, budget = [], max(_FREE_STORAGE, n_rows * n_features // 4)
     while capacities:
         on_gram = capacities[0] > most_on_rows
         first, *others = (size for size in capacities if (size > most_on_rows) == on_gram)
-        column = 0 if on_gram else n_rows
-        own = (first, *(size for size in others if size * (size + column) <= free))
+        cached_rows = 0 if on_gram else n_rows
+        own = (first, *(size for size in others if size * (size + cached_rows) <= budget))
         stages.append(Stage(method, own, int(_FULLNESS * own[-1]), on_gram))
         capacities = capacities[len(own) :]
     return stages
@@ -192,7 +194,7 @@ def prefers_blocks(size: int, n_alphas: int) -> bool:
 
 def run_length(capacity: int) -> int:
     """The most alphas that the pivots of one capacity take at a time."""
-    return 128 if capacity <= _SMALL_SET else 2 * ALPHAS_PER_PASS
+    return 128 if capacity <= _SMALL_SET else _LONG_RUN
 
 
 _forced: contextvars.ContextVar[Plan | None] = contextvars.ContextVar("plan", default=None)

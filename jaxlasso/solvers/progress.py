@@ -16,9 +16,9 @@ from jaxlasso.solvers.control import Fit, Job, Results, status_of
 from jaxlasso.solvers.plan import ALPHAS_PER_PASS
 
 # How far along their last change the correlations are projected, to rank features for the next run.
-_FORESIGHT = 0.7
-# Idle rounds after which the working set is begun again, and after which the alpha is `STALLED`.
-_IDLE_BEFORE_RENEWAL = 2
+_EXTRAPOLATION = 0.7
+# Idle rounds after which the working set is rebuilt, and after which the alpha is `STALLED`.
+_IDLE_BEFORE_REBUILD = 2
 _IDLE_BEFORE_STALL = 5
 # A round is idle unless it brings the objective or the defect below these shares of their best.
 _LOWER_OBJECTIVE = 1 - 1e-14
@@ -27,7 +27,7 @@ _LOWER_DEFECT = 0.75
 _LOWER_LEVEL = 0.99
 # How much longer a run of alphas is after one that was wholly certified.
 _STRIDE_GROWTH = 4
-# It exceeds `ALPHAS_PER_PASS` only while the support grows by at most this for each alpha.
+# A run is longer than `ALPHAS_PER_PASS` only while each alpha adds at most this many features.
 _QUIET_GROWTH = 2
 
 
@@ -38,6 +38,8 @@ class Point:
     coef: PerFeature
     correlation: PerFeature
     value: Scalar
+    slack: Scalar
+    """The rounding error in a correlation."""
 
 
 @pytree
@@ -46,7 +48,7 @@ class Effort:
 
     rounds: Scalar
     idle: Scalar
-    """Consecutive rounds that lowered neither `objective` nor `defect`."""
+    """Rounds since `objective` or `defect` last fell, apart from those that lowered `level`."""
     objective: Scalar
     defect: Scalar
     level: Scalar
@@ -67,6 +69,8 @@ _NO_EFFORT = Effort(*np.zeros(2, "int32"), *np.array([np.inf, np.inf, 0]))
 
 @pytree
 class Search:
+    """The state of the loop."""
+
     results: Results
     working_set: Any
     point: Point
@@ -75,25 +79,26 @@ class Search:
     """None if the working set holds every feature."""
     effort: Effort
     stride: Scalar
-    """How many alphas the next round tries."""
+    """The most alphas that the next round may try."""
     careful: Scalar
     """Whether to use the most exact products, and not the fastest."""
     stale: Scalar
-    """Whether the working set must be begun again."""
+    """Whether the working set must be rebuilt."""
 
 
 @jit_on_device
 def first_state(job: Job, init: Array | None, results: Results) -> Search:
     """The state at `init`, or at 0 if that is the better start."""
     xp, problem, loss = namespace(job.alphas), job.problem, job.problem.loss
-    point = Point(xp.zeros(problem.design.n_features), loss.null_correlation, loss.null_value)
+    zeros = xp.zeros(problem.design.n_features)
+    point = Point(zeros, loss.null_correlation, loss.null_value, rounding(loss, zeros[:1]))
     if init is not None:
         _, at_init = loss.evaluate(problem.design.screen()[0], init)
         lower = at_init.value + problem.penalty.times(job.alphas[0]).value(init) < loss.null_value
         # A start with more features than an answer can have would only enlarge the working set.
         most = problem.design.n_rows if problem.penalty.ridges is None else len(init)
         most = most if job.control.max_support is None else min(most, job.control.max_support)
-        warm = Point(init, at_init.correlation, at_init.value)
+        warm = Point(init, at_init.correlation, at_init.value, rounding(loss, init))
         point = choose(lower & (count(init) <= most), warm, point)
     stride = xp.int32(ALPHAS_PER_PASS)
     return Search(results, None, point, None, _NO_EFFORT, stride, xp.bool(False), xp.bool(True))
@@ -137,7 +142,7 @@ def advanced(job: Job, state: Search, outcome: Outcome) -> Search:
     offsets = xp.arange(len(outcome.coef), dtype="int32")
     n_certified = xp.where(verdict.certified, n_alphas, xp.minimum(offsets, n_alphas)).min()
     # Should rounding wreck a round, the next starts from the last good point.
-    sound = at(verdict.objective, n_alphas - 1) <= problem.loss.null_value * (1 + RESOLUTION)
+    sound = at(verdict.objective, n_alphas - 1) * (1 - RESOLUTION) <= problem.loss.null_value
     n_certified, sound, verdict = computed_once(n_certified, sound, verdict)
     point = choose(sound, outcome.reached, state.point)
 
@@ -161,8 +166,8 @@ def advanced(job: Job, state: Search, outcome: Outcome) -> Search:
     if candidates is not None:
         if len(offsets) > 1:
             earlier = at(outcome.correlation, n_certified * ~all_certified)
-            ahead = forecast + _FORESIGHT * (forecast - earlier)
-            # The feature that cut a run short may no longer pull at its end.
+            ahead = forecast + _EXTRAPOLATION * (forecast - earlier)
+            # A feature that failed an alpha may have a weak correlation by the last of the run.
             stronger = problem.penalty.pull(earlier) > problem.penalty.pull(forecast)
             ahead = choose(all_certified, ahead, xp.where(stronger, earlier, forecast))
             forecast = choose(sound, ahead, forecast)
@@ -173,10 +178,11 @@ def advanced(job: Job, state: Search, outcome: Outcome) -> Search:
         stride = choose(is_quiet, stride, xp.minimum(stride, ALPHAS_PER_PASS))
     effort = choose(n_finished > 0, _NO_EFFORT, effort)
     careful = (effort.idle > 0) | (state.careful & (n_finished == 0))
-    stale = ~sound | gives_up | (effort.idle == _IDLE_BEFORE_RENEWAL)
+    stuck = (effort.idle == _IDLE_BEFORE_REBUILD) & (effort.idle > state.effort.idle)
+    stale = ~sound | gives_up | stuck
     return Search(results, None, point, candidates, effort, stride, careful, stale)
 
 
 def _gap_at(problem: Problem, alpha: Array, point: Point) -> Array:
-    penalty, slack = problem.penalty.times(alpha), rounding(problem.loss, point.coef)
-    return duality_gap(problem.loss, penalty, point.coef, point.value, point.correlation, slack)
+    penalty, coef = problem.penalty.times(alpha), point.coef
+    return duality_gap(problem.loss, penalty, coef, point.value, point.correlation, point.slack)

@@ -79,7 +79,6 @@ class Rounds:
             start,
             working_set=kind.start(job.problem, self.stage, previous),
             effort=replace(start.effort, idle=np.int32(0)),
-            stale=start.stale | (previous is None or self.stage.complete),
         )
         if self.stage.complete:
             return replace(state, candidates=None, stride=np.int32(len(job.alphas)))
@@ -91,7 +90,7 @@ class Rounds:
     def step(self, job: Job, state: Search) -> Search:
         problem, stage, candidates, point = job.problem, self.stage, state.candidates, state.point
         first_alpha = at(job.alphas, state.results.done)
-        working_set, lowest = state.working_set.renewed(
+        working_set, lowest = state.working_set.rebuilt_if_needed(
             problem, stage, first_alpha, state.stale, candidates
         )
         alphas, n_alphas = next_alphas(job, state, lowest, stage.longest_run(len(job.alphas)))
@@ -114,6 +113,7 @@ class Rounds:
             coef=take(point.coef, features),
             correlation=take(point.correlation, features),
             null_correlation=take(problem.loss.null_correlation, features),
+            slack=point.slack,
             is_first=state.effort.rounds == 0,
             tol=job.control.tol,
         )
@@ -135,7 +135,9 @@ class Rounds:
         correlation = at(inside.correlation, last)
         if features is not None:
             correlation = put(at(everywhere, last), features, correlation)
-        reached = Point(at(coef, last), correlation, at(inside.value, last))
+        reached = Point(
+            at(coef, last), correlation, at(inside.value, last), at(verdict.slack, last)
+        )
         level = levels[0] * (levels[0] > alphas[0])
         outcome = Outcome(coef, everywhere, verdict, n_alphas, level, reached)
         return replace(
@@ -144,7 +146,8 @@ class Rounds:
 
     def done(self, job: Job, state: Search) -> Any:
         """Whether the alphas are finished, or the next stage suits them better."""
-        n_support, candidates = count(state.point.coef), state.candidates
+        candidates = state.candidates
+        n_support = count(state.point.coef) if candidates is None else candidates.n_support
         done = (state.results.done >= job.length) | (n_support > self.stage.room)
         if self.next_stage is None or candidates is None:
             return done

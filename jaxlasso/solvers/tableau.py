@@ -103,5 +103,5 @@ class Pending:
     def applied(self, tableau: Array) -> Array:
         xp, held_back = namespace(tableau), (self.vectors.T * self.gains) @ self.vectors
         result = tableau * self.intact * self.intact[:, None] - held_back
-        # A tableau that rounding has wrecked is begun again, but a NaN in it would outlast that.
+        # A tableau that rounding has wrecked is rebuilt, but a NaN in it would outlast that.
         return xp.where(xp.isfinite(result), result, 0)

@@ -26,6 +26,8 @@ class Task(NamedTuple):
     correlation: Array
     null_correlation: Array
     """That of the model with no features."""
+    slack: Array
+    """The rounding error in a correlation."""
     is_first: Array
     """Whether this is the first round at its alpha."""
     tol: Array
@@ -54,7 +56,7 @@ class WorkingSet:
         """The set for a new stage. It may take over what the `previous` stage's set knows."""
         raise NotImplementedError
 
-    def renewed(
+    def rebuilt_if_needed(
         self,
         problem: Problem,
         stage: Stage,
@@ -62,7 +64,7 @@ class WorkingSet:
         stale: Array,
         candidates: Candidates | None,
     ) -> tuple[Self, Any]:
-        """The set, begun again if it is `stale`, and the least alpha it can go to from `alpha`."""
+        """The set, rebuilt if it is `stale`, and the least alpha it can go to from `alpha`."""
         return self, 0.0
 
     def selected(self, problem: Problem, stage: Stage, candidates: Candidates) -> Self:

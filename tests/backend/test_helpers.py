@@ -17,11 +17,10 @@ VALUES, PADDED_INDEX = np.array([3.0, -5, 1, 4]), np.array([2, 4, 0], "int32")
         (lambda x, index: indexing.put(x, index, x[:3] * 10), [10, -5, 30, 4]),
         (lambda x, index: indexing.spread_out(x[:3], index, 4), [1, 0, 3, 0]),
         (lambda x, index: indexing.with_row(x, index[0], x[0]), [3, -5, 3, 4]),
-        (lambda x, index: indexing.with_start(x, -x[:2]), [-3, 5, 1, 4]),
         (lambda x, index: indexing.put(x, indexing.first_indices(index, 1), 0), [3, -5, 0, 4]),
         (lambda x, index: indexing.padded(x, (5,), 7), [3, -5, 1, 4, 7]),
         (lambda x, index: reductions.largest(x, 2), [3, 0]),
-        (lambda x, index: reductions.argmin(abs(x)), 2),
+        (lambda x, index: reductions.least(abs(x)), [1, 2]),
         (lambda x, index: reductions.reduced((x[:3],), (x[:3],)), [3, -1]),
         (
             lambda x, index: (
