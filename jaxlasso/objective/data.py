@@ -8,7 +8,7 @@ from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.flow import jit_on_device
 from jaxlasso.backend.reductions import dot
 from jaxlasso.backend.types import Array, Scalar, pytree, replace, static
-from jaxlasso.designs.base import Design, Scaling, centre
+from jaxlasso.designs.base import Design, RowDesign, Scaling, centre
 from jaxlasso.designs.dense import DenseDesign
 from jaxlasso.designs.forms import Matrix
 from jaxlasso.designs.moments import Moments, gram_design
@@ -41,6 +41,10 @@ class Data:
     def rank(self) -> Array:
         """The most independent columns that the rows allow."""
         return self.n_rows - self.fit_intercept
+
+    @property
+    def has_rows(self) -> bool:
+        return isinstance(self.most_exact[0], RowDesign)
 
     @property
     def most_exact(self) -> tuple[Design, Loss]:

@@ -32,6 +32,9 @@ _TIE_MARGIN_AT_FULL_RANK = 1e6
 # Nor is it believed unless the doubt is below this share of y. A wider one, as from huge
 # coefficients that cancel, could hide a column that is only nearly dependent.
 _TIE_RESOLUTION = 2e-11
+# A near copy's correlation differs by about its difference times the residual. So once the doubt is
+# above this share of the residual, a tie has to hold after the support's Newton step too.
+_COPY_RESOLUTION = 1e-10
 
 RESOLUTION = 1e-10
 """The relative precision that float64 is asked for. A smaller `tol` is met as far as it allows."""
@@ -76,6 +79,12 @@ class Sensitivity:
     """The size of the inverse: how far a change in a correlation can move a coefficient."""
     pivots: PerAlphaAndSlot
     """The curvature along each zero coefficient, if the support adjusts: at least this."""
+    shift: Array | None = None
+    """What that step adds to each zero's correlation: NaN where unknown, None if it always is.
+
+    An error in the fitted values reaches a dependent column as it does the support, so the step
+    cancels it.
+    """
 
 
 @pytree
@@ -88,6 +97,8 @@ class Outside:
     """How far that may be off, if the correlations were only screened."""
     threshold: PerAlpha
     """The least of their `tie_thresholds`."""
+    is_crowded_out: Any = None
+    """Whether a round has already taken in as many of those that tie as there is room for."""
 
 
 @jit_on_device
@@ -114,7 +125,7 @@ class Verdict:
     defect: PerAlpha
     """How far the answer is from passing, to tell whether rounds still help."""
     slack: PerAlpha
-    """Its `rounding`."""
+    """The violation that the next round should put down to rounding."""
 
 
 def certify(
@@ -158,23 +169,43 @@ def certify(
     # Finishing the support's last digits would change the other correlations by up to this much.
     drift = 2 * xp.sqrt(inverse.step * unbalanced) + evaluation.noise * root_amplification
 
-    def may_move(excess: Array, threshold: Array, pivots: Any, band: Array) -> Array:
+    def is_tie(excess: Array, threshold: Array, band: Array) -> Array:
         """For arrays with the alphas on their last axis, and correlations known within `band`."""
         margin = xp.where(coef.shape[-1] - n_zeros < rank, _TIE_MARGIN, _TIE_MARGIN_AT_FULL_RANK)
-        ties = ((band / _TIE_RESOLUTION) ** 2 <= loss.null_value) & (
-            pivots <= DEPENDENT * inverse.amplification
-        )
-        ties = ties & (abs(excess) <= band) & (threshold > margin * band)
-        return ~ties & ~(excess + band + drift <= allowed * xp.maximum(pivots, 0))
+        is_narrow = (band / _TIE_RESOLUTION) ** 2 <= loss.null_value
+        return is_narrow & (abs(excess) <= band) & (threshold > margin * band)
 
+    def is_clear(excess: Array, pivots: Any, band: Array) -> Array:
+        return excess + band + drift <= allowed * xp.maximum(pivots, 0)
+
+    def hides_copies(band: Array) -> Array:
+        return (band / _COPY_RESOLUTION) ** 2 > 2 * evaluation.value
+
+    next_slack, is_blunt = floor, hides_copies(doubt) & (inverse.shift is not None)
     if not known((worst <= -doubt - drift).all()):
-        movers = may_move(excess.T, penalty.tie_thresholds().T, inverse.pivots.T, doubt)
-        passes &= maximum(movers.T + 0.0) == 0
+        thresholds, pivots = penalty.tie_thresholds().T, inverse.pivots.T
+        dependent = pivots <= DEPENDENT * inverse.amplification
+        stays, hidden = is_tie(excess.T, thresholds, doubt), xp.zeros_like(dependent)
+        if inverse.shift is not None and not known(~is_blunt.any()):
+            band = _ROUNDING_ULPS[8] * (1 + root_amplification) * evaluation.noise
+            band += DEPENDENT**0.5 * root_amplification * (eps * size + unbalanced)
+            sharp = penalty.excess(evaluation.correlation + inverse.shift).T
+            stays &= ~is_blunt | (thresholds == np.inf)
+            stays |= (
+                is_blunt & ~hides_copies(band) & ((sharp < -band) | is_tie(sharp, thresholds, band))
+            )
+            hidden, next_slack = dependent & is_zero.T & (sharp > band), xp.minimum(band, floor)
+        moves = ~(dependent & stays) & ~is_clear(excess.T, pivots, doubt)
+        any_moves, any_hidden = reduced(((moves.T + 0.0), (hidden & is_blunt).T + 0.0))
+        passes, next_slack = passes & (any_moves == 0), xp.where(any_hidden > 0, next_slack, floor)
     if outside is not None:
-        passes &= ~may_move(outside.excess, outside.threshold, 0, doubt + outside.error)
+        band = doubt + outside.error
+        ties = is_tie(outside.excess, outside.threshold, band)
+        ties &= ~is_blunt | outside.is_crowded_out | (outside.threshold == np.inf)
+        passes &= ties | is_clear(outside.excess, 0, band)
         worst = xp.maximum(worst, outside.excess)
 
     slack = xp.minimum(doubt, RESOLUTION * size + 2 * evaluation.noise)
     gap = duality_gap(loss, penalty, coef, evaluation.value, evaluation.correlation, slack)
     defect = xp.maximum(worst, inverse.step + blur)
-    return Verdict(passes & (gap <= tol), gap, objective, defect, floor)
+    return Verdict(passes & (gap <= tol), gap, objective, defect, next_slack)

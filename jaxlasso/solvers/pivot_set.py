@@ -27,7 +27,7 @@ from jaxlasso.backend.indexing import (
     with_rows_and_columns,
 )
 from jaxlasso.backend.kernels import compiled_for_numpy
-from jaxlasso.backend.reductions import count, peak, reduced
+from jaxlasso.backend.reductions import count, reduced
 from jaxlasso.backend.types import Array, PerSlot, Scalar, abs, assert_shapes, pytree, replace
 from jaxlasso.objective.losses import Evaluation
 from jaxlasso.objective.optimality import Sensitivity, imbalance
@@ -252,19 +252,23 @@ class PivotSet(WorkingSet):
         untrusted = ~(amplification < _FRAGILE) & updated_by_inverse
 
         def sensitivity(imbalance: Array) -> Sensitivity:
-            def step_size(size: int) -> Array:
-                basic = answers.sign[:size] != 0
-                return peak(newton_step(answers.tableau[:size, :size], basic, imbalance[:, :size]))
+            basic = answers.sign != 0
+
+            def step_at(size: int) -> Array:
+                step = newton_step(answers.tableau[:size, :size], basic[:size], imbalance[:, :size])
+                return padded(step, imbalance.shape)
 
             # The tableau is the last answer's. It stands for those that were no worse conditioned.
             similar = amplification <= _SIMILAR * at(amplification, last)
-            step = at_capacity(step_size, self.size, stage.capacities)
-            step = xp.maximum(step, peak(imbalance) * xp.where(similar, 1, amplification))
+            change = at_capacity(step_at, self.size, stage.capacities)
+            step, unbalanced = reduced((abs(change) * basic, abs(imbalance)))
+            step = xp.maximum(step, unbalanced * xp.where(similar, 1, amplification))
             # A basic slot's diagonal entry is minus the inverse of its pivot.
             pivots = xp.where(diagonal < -homotopy.SMALL_PIVOT, -1 / diagonal, diagonal)
-            return Sensitivity(
-                xp.where(untrusted, loss.size(answers.coef), step), amplification, pivots
-            )
+            step = xp.where(untrusted, loss.size(answers.coef), step)
+            is_own = xp.arange(len(change), dtype="int32")[:, None] == last
+            shift = xp.where(is_own, change, np.nan) if problem.data.has_rows else None
+            return Sensitivity(step, amplification, pivots, shift)
 
         missed = loss.is_quadratic & ((at(miss, last) / _WORN) ** 2 > loss.null_value)
         fragile, worn = at(amplification, last) >= _FRAGILE, at(untrusted, last) | missed

@@ -124,6 +124,7 @@ class Rounds:
         outside = None
         if features is not None:
             outside = outside_of(problem, features, alphas, everywhere, error)
+            outside = replace(outside, is_crowded_out=state.careful)
 
         # Certify.
         verdict = certify(

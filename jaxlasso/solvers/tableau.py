@@ -36,8 +36,8 @@ def pivoted_rows(
 
 
 def newton_step(tableau: Array, basic: Array, imbalance: Array) -> Array:
-    """The change of the basic coefficients that would cancel `imbalance` in their gradients."""
-    return -((imbalance * basic) @ tableau) * basic
+    """What cancelling `imbalance` adds to a basic coefficient, and to any other correlation."""
+    return -((imbalance * basic) @ tableau)
 
 
 @pytree

@@ -1,5 +1,7 @@
 """An answer that the floating-point type cannot vouch for is never called converged."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -104,3 +106,29 @@ def test_ridge_shares_equally_between_shifted_copies_or_stalls(shape, scale):
         assert solution.converged or scale > 1e3
         if solution.converged:
             assert float(solution.coef[0] / solution.coef[2]) == pytest.approx(1, rel=2e-4)
+
+
+def _with_copies(difference, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(30, 50))
+    X[:, -10:] = X[:, :10] + difference * X[:, -10:]
+    return X, X[:, :10].sum(1) + X[:, -10:].sum(1) + seed % 2 * rng.normal(size=30)
+
+
+@pytest.mark.parametrize("difference", [1e-6, 1e-7, 1e-8])
+def test_a_near_copy_is_not_taken_for_a_tie_when_the_residual_is_tiny(difference):
+    n_converged = 0
+    for seed, alpha in itertools.product(range(8), (1e-5, 1e-6)):
+        X, y = _with_copies(difference, seed)
+        solution = jl.solve_lasso(X, y, alpha)
+        if solution.converged:
+            n_converged += 1
+            expected = oracles.refined_lasso(X, y, alpha, solution.coef)
+            oracles.assert_coef_close(X, solution.coef, expected)
+    assert n_converged >= 8
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_exact_copy_still_is(seed):
+    X, y = _with_copies(0, seed)
+    assert jl.lasso_path(X, y, np.geomspace(1e-2, 1e-8, 7)).converged.all()
