@@ -31,12 +31,16 @@ from jaxlasso.solvers.tableau import Pending, Tableau
 
 SMALL_PIVOT = 1e-6
 """A smaller one costs the tableau digits, so an exchange that avoids it is looked for first."""
+# An exchange takes that pivot for 0. Under a ridge term above this it is not, and exchanges cycle.
+_REAL_RIDGE = 1e-11
 # A slot leaves in an exchange only if it has at least this share in the column that enters.
 _LEAST_SHARE = 1e-5
 # Nor does it leave if its threshold is below this share of the violation: it would come back.
 _FAINT = 1e-3
-# Pivots and moves allowed for one alpha, per slot. Exact arithmetic needs about two.
+# Pivots and moves allowed for one alpha, per slot. Exact arithmetic needs about two. A set with
+# very few slots gets as many as if it had the second number.
 _PIVOTS_PER_SLOT = 16
+_FEW_SLOTS = 16
 # As a share of the move, the distance to a kink that is never reached.
 _NEVER = 2
 
@@ -63,6 +67,8 @@ class Subproblem:
     """A violation this small is rounding error."""
     precision: Scalar
     """The relative change at which the repetition stops."""
+    is_retry: Scalar
+    """Whether earlier rounds failed, so that exchanges are worth trying under any ridge term."""
     positive: bool = static()
 
     @property
@@ -147,8 +153,7 @@ def follow(subproblem: Subproblem) -> Answers:
     """Solve each problem in turn. One that runs out of pivots gives the point that it reached."""
     tableau, sign, rows = subproblem.tableau, subproblem.sign, 0 * subproblem.thresholds
     zero: Any = np.int32(0)
-    budget: Any = np.int32(_PIVOTS_PER_SLOT * max(len(sign), _PIVOTS_PER_SLOT))
-    at_rest = _Walk(sign, sign, sign, 0.0 * zero, 0.0 * zero, zero, sign, budget, zero)
+    at_rest = _Walk(sign, sign, sign, 0.0 * zero, 0.0 * zero, zero, sign, _budget(sign), zero)
     start = subproblem.coef, subproblem.correlation
 
     def unfinished(progress: _Progress) -> Array:
@@ -156,16 +161,15 @@ def follow(subproblem: Subproblem) -> Answers:
 
     # The matrix product is outside the inner loops, so that XLA can make those one kernel.
     def until_pending_is_full(tableau: Array, progress: _Progress) -> tuple[Array, _Progress]:
-        move = functools.partial(_move, subproblem, tableau, budget)
+        move = functools.partial(_move, subproblem, tableau)
         if subproblem.is_one_move:
             progress = move(progress)
         else:
             progress = while_loop(
                 lambda progress: unfinished(progress) & progress.pending.has_room, move, progress
             )
-        return progress.pending.applied(tableau), replace(
-            progress, pending=progress.pending.cleared()
-        )
+        pending = progress.pending
+        return pending.applied(tableau), replace(progress, pending=pending.cleared())
 
     tableau, progress = while_loop(
         lambda run: unfinished(run[1]),
@@ -175,7 +179,11 @@ def follow(subproblem: Subproblem) -> Answers:
     return Answers(tableau, progress.walk.sign, progress.coefs, progress.diagonals)
 
 
-def _move(subproblem: Subproblem, tableau: Array, budget: Any, progress: _Progress) -> _Progress:
+def _budget(slots: Array) -> Any:
+    return np.int32(_PIVOTS_PER_SLOT * max(len(slots), _FEW_SLOTS))
+
+
+def _move(subproblem: Subproblem, tableau: Array, progress: _Progress) -> _Progress:
     """Walk towards the next problem's optimum, until there or until no more pivots can be held."""
     thresholds = at(subproblem.thresholds, progress.solved)
     walk = choose(
@@ -196,7 +204,9 @@ def _move(subproblem: Subproblem, tableau: Array, budget: Any, progress: _Progre
         walk.goes_on, (progress.coef, progress.correlation), (coef, correlation)
     )
     walk = replace(
-        walk, remaining=walk.remaining * ~finished, budget=choose(finished, budget, walk.budget)
+        walk,
+        remaining=walk.remaining * ~finished,
+        budget=choose(finished, _budget(coef), walk.budget),
     )
     return _Progress(progress.solved + finished, coefs, diagonals, coef, correlation, walk, pending)
 
@@ -256,7 +266,11 @@ def _pivot(
     found = reach <= 1
     advance = remaining * choose(exchanging, 0, xp.minimum(reach, 1))
     value, remaining = value + advance * rate, remaining - advance
-    waits = found & ~leaving & ~exchanging & (pivot < SMALL_PIVOT)
+    is_small = pivot < SMALL_PIVOT
+    if subproblem.ridges is not None:
+        is_faint = at(subproblem.ridges[0], slot) < _REAL_RIDGE
+        is_small &= is_faint | (pivot <= DEPENDENT) | subproblem.is_retry
+    waits = found & ~leaving & ~exchanging & is_small
     # A dependent column that can displace nothing violates its threshold only by rounding error.
     ignored = own & exchanging & ~leaving & (pivot <= DEPENDENT)
     does_pivot = found & ~waits & (leaving | (pivot > DEPENDENT))

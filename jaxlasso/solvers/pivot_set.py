@@ -218,6 +218,7 @@ class PivotSet(WorkingSet):
             rank=problem.rank,
             slack=task.slack,
             precision=_INNER_PRECISION * task.tol,
+            is_retry=task.is_retry,
             positive=task.penalty.positive,
         )
         assert_shapes(self, subproblem)

@@ -115,6 +115,7 @@ class Rounds:
             null_correlation=take(problem.loss.null_correlation, features),
             slack=point.slack,
             is_first=state.effort.rounds == 0,
+            is_retry=state.effort.idle > 1,
             tol=job.control.tol,
         )
         working_set, proposal = working_set.solved(problem, stage, task)

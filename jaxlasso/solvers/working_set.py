@@ -30,6 +30,8 @@ class Task(NamedTuple):
     """The rounding error in a correlation."""
     is_first: Array
     """Whether this is the first round at its alpha."""
+    is_retry: Array
+    """Whether several in a row have improved nothing."""
     tol: Array
 
 

@@ -171,3 +171,9 @@ def test_the_way_down_to_a_tiny_alpha_is_not_taken_for_a_stall(rho):
         X, y = simulated(60, 3000, seed, rho)
         alpha = 1e-6 * oracles.alpha_max(X, y)
         assert oracles.violation(X, y, jl.Lasso(alpha).fit(X, y).coef_, alpha) < 1e-5
+
+
+def test_exchanges_do_not_cycle_under_a_faint_ridge_term():
+    X, y = real("wheat")
+    path = jl.adaptive_lasso_path(X[:200, :400], y[:200], 30, fit_intercept=False, l1_ratio=0.99)
+    assert path.converged.all()
