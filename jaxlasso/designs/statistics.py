@@ -27,6 +27,7 @@ from jaxlasso.designs.gram import require_room_for_gram
 _HARMLESS_OFFSET = 4
 # Entries that cost less to shift than to find out whether they need it.
 _SMALL = 2**13
+# Rows and columns that are looked at to guess whether they do.
 _CORNER = 32
 
 
