@@ -15,7 +15,7 @@ from jaxlasso.backend.arrays import divide, epsilon, namespace
 from jaxlasso.backend.flow import jit_on_device, known
 from jaxlasso.backend.indexing import put
 from jaxlasso.backend.reductions import maximum, reduced
-from jaxlasso.backend.types import Array, PerAlpha, PerAlphaAndSlot, abs, pytree, replace
+from jaxlasso.backend.types import Array, PerAlpha, PerAlphaAndSlot, Scalar, abs, pytree, replace
 from jaxlasso.objective.losses import Evaluation, Loss
 from jaxlasso.objective.penalties import Penalty
 from jaxlasso.objective.problem import Problem
@@ -97,13 +97,18 @@ class Outside:
     """How far that may be off, if the correlations were only screened."""
     threshold: PerAlpha
     """The least of their `tie_thresholds`."""
-    is_crowded_out: Any = None
+    is_crowded_out: Scalar
     """Whether a round has already taken in as many of those that tie as there is room for."""
 
 
 @jit_on_device
 def outside_of(
-    problem: Problem, features: Array, alphas: Array, correlation: Array, error: Array
+    problem: Problem,
+    features: Array,
+    alphas: Array,
+    correlation: Array,
+    error: Array,
+    is_crowded_out: Array,
 ) -> Outside:
     """What the test needs of the features that are not among `features`."""
     xp, ignored = namespace(alphas), put(problem.penalty.excluded, features, True)
@@ -111,9 +116,9 @@ def outside_of(
         replace(problem.penalty, ridges=None, excluded=ignored).times(alphas).excess(correlation)
     )
     if known((abs(excess) > error + (RESOLUTION * problem.loss.null_value) ** 0.5).all()):
-        return Outside(excess, error, 0 * alphas)  # None is near enough to tie.
+        return Outside(excess, error, 0 * alphas, is_crowded_out)  # None is near enough to tie.
     least = -maximum(xp.where(ignored, -np.inf, -problem.penalty.tie_thresholds()))
-    return Outside(excess, error, xp.where(alphas > 0, alphas * least, np.inf))
+    return Outside(excess, error, xp.where(alphas > 0, alphas * least, np.inf), is_crowded_out)
 
 
 @pytree

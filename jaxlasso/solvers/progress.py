@@ -54,6 +54,11 @@ class Effort:
     level: Scalar
     """The alpha that the last round solved for, if that was above the one wanted."""
 
+    @property
+    def is_retry(self) -> Array:
+        """Whether so many rounds were idle that the working set has been rebuilt."""
+        return self.idle >= _IDLE_BEFORE_REBUILD
+
     def after(self, objective: Array, defect: Array, level: Array) -> "Effort":
         xp = namespace(objective)
         improved = objective < _LOWER_OBJECTIVE * self.objective

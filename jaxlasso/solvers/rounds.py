@@ -115,7 +115,7 @@ class Rounds:
             null_correlation=take(problem.loss.null_correlation, features),
             slack=point.slack,
             is_first=state.effort.rounds == 0,
-            is_retry=state.effort.idle > 1,
+            is_retry=state.effort.is_retry,
             tol=job.control.tol,
         )
         working_set, proposal = working_set.solved(problem, stage, task)
@@ -124,8 +124,7 @@ class Rounds:
         inside, everywhere, error = _evaluate(problem, stage, features, proposal, state.careful)
         outside = None
         if features is not None:
-            outside = outside_of(problem, features, alphas, everywhere, error)
-            outside = replace(outside, is_crowded_out=state.careful)
+            outside = outside_of(problem, features, alphas, everywhere, error, state.careful)
 
         # Certify.
         verdict = certify(
