@@ -126,8 +126,13 @@ def exact_adaptive_lasso(X, y, alpha, *, nu=1.0, pilot_alpha=0.01, **model):
     pilot = ridge_pilot(
         X, y, pilot_alpha, **{name: model[name] for name in reaching if name in model}
     )
-    size = pilot * spreads(X, model.get("sample_weight")) if model.get("standardize") else pilot
-    weights = np.where(pilot == 0, np.inf, (abs(size) + 1e-8) ** -nu)
+    rows = model.get("sample_weight")
+    table = np.c_[X, y].astype(float)
+    table -= model.get("fit_intercept", True) * np.average(table, 0, rows)
+    *norms, y_norm = np.average(table**2, 0, rows) ** 0.5
+    size = abs(pilot) + 1e-8 * y_norm / np.where(pilot == 0, 1, norms)
+    size = size * spreads(X, rows) if model.get("standardize") else size
+    weights = np.where(pilot == 0, np.inf, np.where(pilot == 0, 1, size) ** -nu)
     return exact_lasso(X, y, alpha, adaptive_weights=weights, **model)
 
 

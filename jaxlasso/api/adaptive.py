@@ -24,7 +24,7 @@ def solve_adaptive_lasso(
     alpha: ArrayLike,
     *,
     nu: ArrayLike = 1.0,
-    weight_eps: ArrayLike = 1e-8,
+    weight_eps: ArrayLike | None = None,
     pilot: PilotKind | ArrayLike = "ridge",
     pilot_alpha: ArrayLike = 0.01,
     l1_ratio: ArrayLike = 1.0,
@@ -47,7 +47,8 @@ def solve_adaptive_lasso(
 
     Args:
         nu: How strongly the pilot steers the penalty.
-        weight_eps: Keeps the weights finite.
+        weight_eps: Keeps the weights finite. A number is used as given. By default it has no
+            units: 1e-8 of the coefficient at which a column would explain all of `y`'s spread.
         pilot: `"ridge"` (glmnet's, on standardised columns), `"ols"`, `"lasso"`, or coefficients
             in the units of `X`.
         pilot_alpha: The ridge pilot's alpha, or the Lasso pilot's as a share of its `alpha_max`.
@@ -75,7 +76,7 @@ def adaptive_lasso_path(
     *,
     eps: ArrayLike | None = None,
     nu: ArrayLike = 1.0,
-    weight_eps: ArrayLike = 1e-8,
+    weight_eps: ArrayLike | None = None,
     pilot: PilotKind | ArrayLike = "ridge",
     pilot_alpha: ArrayLike = 0.01,
     l1_ratio: ArrayLike = 1.0,

@@ -8,7 +8,7 @@ from jaxlasso.api.options import OLS_NEEDS_ROWS, Adaptation, Grid, Model
 from jaxlasso.api.solution import AdaptiveSolution, Solution
 from jaxlasso.api.solve import solve
 from jaxlasso.api.tape import is_replaying
-from jaxlasso.backend.arrays import divide, epsilon, huge, is_traced, namespace
+from jaxlasso.backend.arrays import divide, epsilon, huge, is_traced, namespace, root
 from jaxlasso.backend.flow import cond, jit_on_device
 from jaxlasso.backend.types import Array, PerFeature, Scalar, abs, pytree, replace
 from jaxlasso.objective.data import Data
@@ -19,6 +19,8 @@ from jaxlasso.solvers.control import Control, Fit, Status
 # No alpha zeroes a ridge fit. As in glmnet, its grid is that of this L1 ratio.
 _MIN_GRID_L1_RATIO = 1e-3
 _DEFAULT_GRID_EPS = 1e-3
+# The default `weight_eps`, as a share of the coefficient that would explain all of `y`'s spread.
+_RELATIVE_WEIGHT_EPS = 1e-8
 # `alpha_max` is raised by this many rounding errors, so that any solve at it finds nothing.
 _ROUNDED_UP = 6
 # Rounds for fitting the free features. The user's `max_iter` may count sweeps, or be tiny.
@@ -125,14 +127,16 @@ def prepare_model(data: Data, model: Model, control: Control) -> PreparedModel:
     if coef is None:
         fitted = _fit_pilot(data, penalty.weights, adaptation, control)
         coef, status = fitted.coef[0], fitted.status[0]
-    size = coef * scaling.spread if penalty.standardize else coef
-    weights = weights_from(size, adaptation.nu, adaptation.weight_eps)
-    valid = data.valid & xp.isfinite(coef).all() & (adaptation.weight_eps >= 0)
-    valid &= (adaptation.nu >= 0) & xp.isfinite(adaptation.nu + adaptation.weight_eps)
+    unit = scaling.spread if penalty.standardize else 1
+    eps, nu = adaptation.weight_eps, adaptation.nu
+    if eps is None:
+        eps = _RELATIVE_WEIGHT_EPS * root(2 * data.loss.null_value) * scaling.inverse_norm * unit
+    weights = weights_from(coef * unit, nu, eps)
+    valid = data.valid & (xp.isfinite(coef + eps + nu) & (eps >= 0) & (nu >= 0)).all()
     return PreparedModel(
         replace(data, valid=valid),
         replace(penalty, adaptive_weights=xp.where(coef == 0, np.inf, weights)),
-        Pilot(coef, weights, status, adaptation.nu),
+        Pilot(coef, weights, status, nu),
     )
 
 

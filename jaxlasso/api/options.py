@@ -23,7 +23,7 @@ OLS_NEEDS_ROWS = (
 @pytree
 class Adaptation:
     nu: Scalar
-    weight_eps: Scalar
+    weight_eps: Scalar | None
     pilot_alpha: Scalar
     pilot_coef: Array | None
     pilot: PilotKind | None = static()
@@ -108,7 +108,7 @@ def model_from(
 def adaptation_from(
     n_features: int,
     nu: Any = 1.0,
-    weight_eps: Any = 1e-8,
+    weight_eps: Any = None,
     pilot: Any = "ridge",
     pilot_alpha: Any = 0.01,
 ) -> Adaptation:
@@ -117,7 +117,7 @@ def adaptation_from(
         require_one_of("pilot, unless it is an array of coefficients,", pilot, PilotKind)
     return Adaptation(
         nu=as_numbers("nu", nu),
-        weight_eps=as_numbers("weight_eps", weight_eps),
+        weight_eps=as_optional("weight_eps", weight_eps),
         pilot_alpha=as_numbers("pilot_alpha", pilot_alpha),
         pilot_coef=None if named else as_numbers("pilot", pilot, (n_features,)),
         pilot=pilot if named else None,

@@ -103,7 +103,7 @@ class AdaptiveLassoIC(CriterionEstimator):
         *,
         criterion: Criterion = "auto",
         nu: float = 1.0,
-        weight_eps: float = 1e-8,
+        weight_eps: float | None = None,
         pilot: Any = "ridge",
         pilot_alpha: float = 0.01,
         l1_ratio: float = 1.0,

@@ -234,7 +234,7 @@ class AdaptiveLassoCV(CrossValidatedEstimator):
         self,
         *,
         nu: Any = 1.0,
-        weight_eps: float = 1e-8,
+        weight_eps: float | None = None,
         pilot: Any = "ridge",
         pilot_alpha: float = 0.01,
         l1_ratio: float = 1.0,

@@ -149,7 +149,7 @@ class AdaptiveLasso(FixedAlphaEstimator):
         alpha: float = 1.0,
         *,
         nu: float = 1.0,
-        weight_eps: float = 1e-8,
+        weight_eps: float | None = None,
         pilot: Any = "ridge",
         pilot_alpha: float = 0.01,
         l1_ratio: float = 1.0,

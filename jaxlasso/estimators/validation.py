@@ -39,7 +39,7 @@ _RANGES = {
 def check_numbers(parameters: dict[str, Any]) -> None:
     for name, (low, high) in _RANGES.items():
         value: Any = parameters.get(name)
-        if value is None and (name == "eps" or name not in parameters):
+        if value is None and (name.endswith("eps") or name not in parameters):
             continue
         single = isinstance(value, numbers.Real)
         values: Any = [value] if single else as_numbers(name, value, shape=None).ravel().tolist()

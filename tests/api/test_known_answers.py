@@ -135,8 +135,18 @@ def test_adaptive_with_an_ols_pilot_ignores_units(fit, scale, standardize):
     np.testing.assert_allclose(coef * units, (8 / 3, -1.5, 0), rtol=1e-6)
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+def test_the_default_weight_eps_has_no_units_and_a_number_is_used_as_given(fit, standardize):
+    options = {"adaptive": True, "pilot": "ols", "standardize": standardize}
+    for x_unit in (1, 1e10):
+        coef, _ = fit(H * x_unit, H_Y * 1e-9, 1e-18, **options)
+        np.testing.assert_allclose(coef * x_unit * 1e9, (8 / 3, -1.5, 0), rtol=1e-6)
+    coef, _ = fit(H, H_Y, 1, weight_eps=1, **options)
+    np.testing.assert_allclose(coef, (3 - 1 / 4, -2 + 1 / 3, 0), rtol=1e-6)
+
+
 @pytest.mark.parametrize("alpha", [0, 1e-12, 1])
-@pytest.mark.parametrize("weight_eps", [0, 1e-8])
+@pytest.mark.parametrize("weight_eps", [0, 1e-8, None])
 def test_a_zero_pilot_gives_the_empty_model(fit, alpha, weight_eps):
     coef, intercept = fit(H, H_Y, alpha, adaptive=True, pilot=np.zeros(3), weight_eps=weight_eps)
     assert (coef.tolist(), intercept) == ([0, 0, 0], 10)
