@@ -19,7 +19,9 @@ from jaxlasso.api.lasso import alpha_max, lasso_path, solve_lasso, solve_ridge
 from jaxlasso.api.solution import AdaptiveSolution, Solution
 from jaxlasso.designs.moments import Moments
 from jaxlasso.designs.sparse_matrix import SparseMatrix
-from jaxlasso.inference.refit import Inference, refit_inference
+from jaxlasso.inference.debiased import debiased_inference
+from jaxlasso.inference.refit import refit_inference
+from jaxlasso.inference.result import Inference
 from jaxlasso.objective.problem import Problem
 from jaxlasso.selection.criteria import information_criterion
 from jaxlasso.selection.cross_validation import CrossValidation, choose_alpha, cross_validate
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from jaxlasso.plots import plot_coefficients as plot_coefficients
     from jaxlasso.plots import plot_path as plot_path
     from jaxlasso.plots import plot_selection as plot_selection
+    from jaxlasso.plots import plot_stability as plot_stability
 
 __version__ = "0.3.0.dev0"
 
@@ -60,6 +63,7 @@ __all__ = [
     "cd_step",
     "choose_alpha",
     "cross_validate",
+    "debiased_inference",
     "duality_gap",
     "fista_step",
     "information_criterion",
@@ -79,7 +83,7 @@ _LAZY = {
     "estimators.fixed_alpha": ("Lasso", "ElasticNet", "AdaptiveLasso"),
     "estimators.cross_validated": ("LassoCV", "ElasticNetCV", "AdaptiveLassoCV"),
     "estimators.criterion": ("LassoIC", "AdaptiveLassoIC"),
-    "plots": ("plot_path", "plot_selection", "plot_coefficients"),
+    "plots": ("plot_path", "plot_selection", "plot_coefficients", "plot_stability"),
 }
 
 # Pickles name these public paths, so that modules can move.

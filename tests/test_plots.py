@@ -17,45 +17,65 @@ def drawn_and_closed():
     plt.close("all")
 
 
+X, y = simulated(60, 8)
+
+
 @pytest.fixture
 def model():
-    X, y = simulated(60, 8)
-    return jl.LassoCV(compute_inference=True).fit(
-        pd.DataFrame(X, columns=NAMES), y + X[:, :2].sum(1)
-    )
+    frame = pd.DataFrame(X, columns=NAMES)
+    return jl.LassoCV(compute_inference=True).fit(frame, y + X[:, :2].sum(1))
 
 
 def _legend(ax):
     return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
-def test_the_path_shows_each_named_coefficient(model):
+per_std_or_not = pytest.mark.parametrize(("per_std", "scale"), [(True, X.std(0)), (False, 1)])
+
+
+@per_std_or_not
+def test_the_path_shows_each_named_coefficient(model, per_std, scale):
     ax = plt.subplots()[1]
-    assert jl.plot_path(model, ax=ax) is ax
-    assert sorted(_legend(ax)) == sorted([*NAMES, "chosen alpha"])
-    for name, line in zip(_legend(ax)[:-1], ax.lines[1:-1], strict=True):
-        np.testing.assert_array_equal(line.get_ydata(), model.coef_path_[:, NAMES.index(name)])
+    assert jl.plot_path(model, per_std=per_std, ax=ax) is ax
+    by_size = np.argsort(-abs(model.coef_ * scale))
+    assert _legend(ax) == [*np.take(NAMES, by_size), "chosen alpha"]
+    drawn = np.transpose([line.get_ydata() for line in ax.lines[1:-1]])
+    np.testing.assert_allclose(drawn, (model.coef_path_ * scale)[: len(drawn), by_size])
     assert _legend(jl.plot_path(model, max_labels=3))[3] == "5 more"
+
+
+@pytest.mark.parametrize("plot", ["plot_path", "plot_selection"])
+def test_model_sizes_run_along_the_top_and_a_flat_tail_is_cut(plot):
+    model = jl.AdaptiveLassoIC(eps=1e-12).fit(X, y)
+    ax = getattr(jl, plot)(model)
+    (top,) = ax.child_axes
+    sizes = dict(zip(model.alphas_, np.count_nonzero(model.coef_path_, axis=1), strict=True))
+    shown = [int(label.get_text()) for label in top.get_xticklabels()]
+    assert shown == [sizes[alpha] for alpha in top.get_xticks()]
+    assert model.alphas_[60] < min(ax.get_xlim()) < model.alpha_
 
 
 def test_the_selection_curve(model):
     ax = jl.plot_selection(model)
-    np.testing.assert_allclose(ax.lines[0].get_ydata(), model.mse_path_.mean(1)[::-1])
+    drawn = ax.lines[0].get_ydata()
+    np.testing.assert_allclose(drawn, model.mse_path_.mean(1)[: len(drawn)])
     assert [line.get_xdata()[0] for line in ax.lines[1:]] == [model.alpha_, model.alpha_one_se_]
 
 
-def test_the_intervals(model):
-    ax = jl.plot_coefficients(model)
+@per_std_or_not
+def test_the_intervals(model, per_std, scale):
+    ax = jl.plot_coefficients(model, per_std=per_std)
     shown = [NAMES.index(label.get_text()) for label in ax.get_yticklabels()]
-    assert sorted(shown) == np.flatnonzero(model.coef_).tolist()
+    assert shown == np.argsort(model.inference_.coef * scale).tolist()
     bars = np.array(ax.collections[0].get_segments())[:, :, 0]
-    np.testing.assert_allclose(bars, model.inference_.conf_int[shown])
+    np.testing.assert_allclose(bars, (model.inference_.conf_int.T * scale).T[shown])
 
 
 def test_a_criterion_a_second_target_and_an_empty_model():
     X, y = simulated(30, 100)
     model = jl.AdaptiveLassoIC(compute_inference=True).fit(X, np.c_[y, np.ones(30)])
     assert jl.plot_selection(model).lines[1].get_xdata()[0] == model.alpha_[0]
+    assert jl.plot_selection(model, target=1).get_ylabel() == "g-prior BIC"
     assert _legend(jl.plot_path(model, target=1)) == ["chosen alpha"]
     assert jl.plot_coefficients(model, target=1).get_title() == "No feature was selected"
 
@@ -66,6 +86,11 @@ def test_pure_results():
     assert jl.plot_selection(result).lines[1].get_xdata()[0] == result.best_alpha()
     fold = jl.Solution(**{name: field[0] for name, field in vars(result.paths).items()})
     assert sorted(_legend(jl.plot_path(fold, feature_names=NAMES))) == sorted(NAMES)
+    raw, scaled = (jl.plot_path(fold, X=data) for data in (None, X))
+    assert raw.get_ylabel() == "coefficient per unit"
+    assert scaled.get_ylabel() == "coefficient per standard deviation"
+    ends = sorted(abs(line.get_ydata()[-1]) for line in scaled.lines[1:])
+    np.testing.assert_allclose(ends, np.sort(abs(fold.coef[1]) * X.std(0)))
 
 
 @pytest.mark.parametrize("plot", ["plot_path", "plot_selection", "plot_coefficients"])

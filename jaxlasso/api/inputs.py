@@ -169,6 +169,13 @@ class Inputs:
         return share * (centre(finite_where_ignored(self.y, weights), weights)[1] ** 2 @ weights)
 
     @property
+    def n_rows(self) -> Any:
+        """The number of rows of positive weight."""
+        if isinstance(self.X, Moments):
+            return self.X.n_rows
+        return self.X.shape[0] if self.sample_weight is None else (self.sample_weight > 0).sum()
+
+    @property
     def weight(self) -> Any:
         """The sum of the sample weights."""
         if isinstance(self.X, Moments):

@@ -55,6 +55,15 @@ def as_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def as_count(name: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
+        raise ValueError(
+            f"{name} must be a Python integer (it cannot be traced) of at least {least}, "
+            f"not {value!r}."
+        )
+    return int(value)
+
+
 def as_real(name: str, value: Any, shape: tuple[int, ...] | None) -> Array:
     """`value` as an array of real numbers, in its own type."""
     array = value
@@ -137,18 +146,9 @@ def control_from(
     if solver == "auto" and stopping != "gap":
         raise ValueError('stopping="coef_change" needs solver="cd" or solver="fista".')
     if max_support is not None:
-        if (
-            isinstance(max_support, bool)
-            or not isinstance(max_support, numbers.Integral)
-            or max_support < 0
-        ):
-            raise ValueError(
-                "max_support must be None or a Python integer (it cannot be traced) of at least 0, "
-                f"not {max_support!r}."
-            )
+        max_support = as_count("max_support", max_support)
         if solver != "auto":
             raise ValueError('max_support needs solver="auto": the others have no working set.')
-        max_support = int(max_support)
     tol, max_iter = as_numbers("tol", tol), as_numbers("max_iter", max_iter)
     return Control(tol, max_iter, solver, stopping, max_support, np.dtype(dtype), forced_plan())
 

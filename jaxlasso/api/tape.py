@@ -22,7 +22,7 @@ class _Tape:
 _tape: contextvars.ContextVar[_Tape | None] = contextvars.ContextVar("tape", default=None)
 
 
-def _playing(tape: _Tape, function: Callable[[], T]) -> T:
+def _playing(tape: _Tape | None, function: Callable[[], T]) -> T:
     token = _tape.set(tape)
     try:
         return function()
@@ -38,6 +38,11 @@ def record(function: Callable[[], T]) -> tuple[T, list]:
 
 def replay(function: Callable[[], T], entries: list) -> T:
     return _playing(_Tape(list(entries), replaying=True), function)
+
+
+def unrecorded(function: Callable[[], T]) -> T:
+    """Run `function`, whose solves will never be replayed."""
+    return _playing(None, function)
 
 
 def is_replaying() -> bool:

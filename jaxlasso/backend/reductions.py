@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxlasso.backend.arrays import on_host
-from jaxlasso.backend.indexing import padded
+from jaxlasso.backend.indexing import padded, room_for
 from jaxlasso.backend.types import Array, abs
 
 
@@ -102,3 +102,15 @@ def largest(scores: Array, size: int) -> Array:
         return (-scores).argsort(stable=True)[:size]
     best = np.sort(scores.argpartition(-size)[len(scores) - size :])
     return best[(-scores[best]).argsort(stable=True)]
+
+
+def positions(flags: Array, size: int | None = None) -> Array:
+    """Where a vector is true, in order, padded to `size` with an index past its end.
+
+    By default `size` is the least that the backend allows.
+    """
+    size = room_for(count(flags), len(flags)) if size is None else size
+    if on_host(flags):
+        return padded(np.flatnonzero(flags)[:size], (size,), len(flags))
+    index = largest(flags, min(size, len(flags)))
+    return padded(jnp.where(flags[index], index, len(flags)), (size,), len(flags))

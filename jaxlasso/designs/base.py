@@ -167,13 +167,17 @@ class Design:
         """The working set's columns, with products as exact as `apply` and `correlate`."""
         return IndexedColumns(self, features)
 
+    def cache_of(self, features: Array) -> Any:
+        """A cache for a new working set."""
+        slots = namespace(features).arange(len(features), dtype="int32")
+        return self.cached(self.resized_cache(None, len(features)), features, slots)
+
     def gram(self, features: Array | None) -> tuple[Any, Array]:
         """A cache for a new working set, and its Gram matrix. None stands for every feature."""
         if features is None:
             features = namespace(self.scaling.norm).arange(self.n_features, dtype="int32")
-        slots = namespace(features).arange(len(features), dtype="int32")
-        cache = self.cached(self.resized_cache(None, len(features)), features, slots)
-        return cache, self.gram_rows(cache, features, slots)
+        cache, slots = self.cache_of(features), namespace(features).arange(len(features))
+        return cache, self.gram_rows(cache, features, slots.astype("int32"))
 
 
 @pytree

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+from jaxlasso.backend.arrays import epsilon
 from jaxlasso.backend.indexing import take
 from jaxlasso.backend.memory import require_room
 from jaxlasso.backend.types import Array, Scalar, pytree
@@ -51,6 +52,11 @@ class GramDesign(Design):
         if 4 * len(features) > self.n_features:
             return IndexedColumns(self, features)
         return _GramRows(take(self.matrix, features, axis=0), features)
+
+
+def precision_of(design: Design) -> Any:
+    """How far an entry of the design's Gram matrix may be off."""
+    return design.precision if isinstance(design, GramDesign) else epsilon(float)
 
 
 @pytree

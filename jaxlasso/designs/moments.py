@@ -29,6 +29,7 @@ class Moments:
         xx: The covariance matrix of `X`, with divisor `weight`.
         xy: The covariance of each column with `y`.
         yy: The variance of `y`.
+        heaviest: The largest row weight.
     """
 
     weight: Scalar
@@ -38,6 +39,13 @@ class Moments:
     xx: Annotated[Array, "features features"]
     xy: Array
     yy: Array
+    heaviest: Scalar
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Format 1 did not keep the largest weight. Its rows count as equally heavy.
+        if "heaviest" not in state:
+            state = state | {"heaviest": divide(state["weight"], state["n_rows"])}
+        vars(self).update(state)
 
     @exact_numerics
     def merge(self, other: Self) -> Self:
@@ -62,6 +70,7 @@ class Moments:
             xx=own * self.xx + theirs * other.xx + (own * theirs * dx)[:, None] * dx,
             xy=own * self.xy + theirs * other.xy + (own * theirs * dy)[..., None] * dx,
             yy=own * self.yy + theirs * other.yy + own * theirs * dy**2,
+            heaviest=xp.maximum(self.heaviest, other.heaviest),
         )
 
     @exact_numerics
@@ -97,6 +106,7 @@ def moments_of(X: Array | Sparse, y: Array, sample_weight: Array | None) -> Mome
         xx=xx,
         xy=xy,
         yy=(centred * weights * centred).sum(-1),
+        heaviest=given.max(),
     )
 
 

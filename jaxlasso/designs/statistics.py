@@ -29,6 +29,8 @@ _HARMLESS_OFFSET = 4
 _SMALL = 2**13
 # Rows and columns that are looked at to guess whether they do.
 _CORNER = 32
+# Multiplications in one call of NumPy, during which Python cannot see a Ctrl-C.
+_LONGEST_PRODUCT = 2**35
 
 
 @pytree
@@ -114,7 +116,8 @@ def cross_products(X: Array, weights: Array, offset: Array, spread: Array, maske
     """The weighted mean products of the columns of `X - offset`. `offset` is their mean, or 0."""
     require_room_for_gram(X.shape[1])
     if X.dtype == weights.dtype and is_uniform(weights) and is_near_zero(offset, spread * spread):
-        return weighted_gram(X, weights) - offset[:, None] * offset
+        size = max(PRODUCT_ROWS, _LONGEST_PRODUCT // X.shape[1] ** 2)
+        return sum_over_blocks(weighted_gram, X, (weights,), size=size) - offset[:, None] * offset
     products = functools.partial(_shifted_products, masked=masked)
     return sum_over_blocks(products, X, (weights,), (offset,), size=PRODUCT_ROWS)
 

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.api.options import Model, adaptation_from, as_flag, control_from, model_from
+from jaxlasso.api.options import Model, adaptation_from, control_from, model_from
 from jaxlasso.api.solution import AdaptiveSolution, Solution
 from jaxlasso.backend.arrays import as_type
 from jaxlasso.backend.types import Array, replace, row_of
@@ -27,9 +27,10 @@ from jaxlasso.estimators.validation import (
     prediction_matrix,
     require_finite,
     training_inputs,
-    warn_unless_counts,
 )
-from jaxlasso.inference.refit import Refit, refit_selected
+from jaxlasso.inference.debiased import debias_selected
+from jaxlasso.inference.refit import refit_selected
+from jaxlasso.inference.request import checked_level, request_from
 from jaxlasso.inference.summary import Summary, Table
 from jaxlasso.solvers.control import Control, Status
 
@@ -59,7 +60,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
     max_support: int | None = None
     device: Any
     gpu_memory_cleanup: bool
-    compute_inference: bool
+    compute_inference: bool | str
     verbose: bool | int
 
     def _store(self, arguments: dict[str, Any]) -> None:
@@ -106,7 +107,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         fitted = self._fit(engine, inputs, **context)
         if inputs.dtype != np.float64:
             fitted = as_type(fitted, inputs.dtype)
-        if as_flag("compute_inference", self.compute_inference):
+        if self.compute_inference:
             fitted["inference_"] = self._infer(engine, inputs, fitted["coef_"])
         if len(fitted["coef_"]) == 1:
             # As in scikit-learn, one column of y is a vector everywhere but in the intercept.
@@ -170,16 +171,11 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         warnings.warn(message, ConvergenceWarning, stacklevel=6)
 
     def _infer(self, engine: Engine, inputs: Inputs, coef: Array) -> Any:
-        warn_unless_counts(inputs.sample_weight)
-        free = False if self.penalty_weights is None else np.asarray(self.penalty_weights) == 0
+        method = refit_selected if self.compute_inference == "refit" else debias_selected
+        options = self.penalty_weights, self.fit_intercept
         results = [
-            engine.run(
-                refit_selected,
-                one_target(inputs, target),
-                selected,
-                Refit(np.array(0.95), self.fit_intercept, int(selected.sum()) or 1),
-            )
-            for target, selected in enumerate((coef != 0) | free)
+            engine.run(method, one_target(inputs, target), request_from(len(row), row, *options))
+            for target, row in enumerate(coef)
         ]
         return jax.tree.map(lambda *fields: np.stack(fields), *results)
 
@@ -205,23 +201,28 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """`coef_` as a sparse matrix, with a row per target."""
         return scipy.sparse.csr_matrix(self.coef_)
 
-    def summary(self) -> Summary:
-        """The table of `inference_`, which needs `compute_inference=True`."""
+    def summary(self, level: float = 0.95) -> Summary:
+        """The table of `inference_`, which needs `compute_inference`, at this `level`."""
         check_is_fitted(self)
         if not hasattr(self, "inference_"):
             raise ValueError("summary() needs inference: set compute_inference=True and fit again.")
         names, several = getattr(self, "feature_names_in_", None), self.coef_.ndim == 2
-        alphas = np.atleast_1d(self.alpha_)
-        return Summary(
-            [
-                Table.of(
-                    f"{type(self).__name__}, alpha = {alpha:.4g}" + several * f", target {target}",
-                    row_of(self.inference_, target) if several else self.inference_,
-                    names,
-                )
-                for target, alpha in enumerate(alphas)
-            ]
-        )
+        results, coef = self.inference_.at_level(checked_level(level)), np.atleast_2d(self.coef_)
+        intercepts = np.broadcast_to(self.intercept_, len(coef))
+        tables = [
+            Table.of(
+                self._title(target) + several * f", target {target}",
+                row_of(results, target) if several else results,
+                coef[target],
+                intercepts[target],
+                names,
+            )
+            for target in range(len(coef))
+        ]
+        return Summary(tables, results.method)
+
+    def _title(self, target: int) -> str:
+        return f"{type(self).__name__}, alpha = {np.ravel(self.alpha_)[target]:.4g}"
 
 
 def one_target(inputs: Inputs, target: int) -> Inputs:

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import Model, require_one_of
 from jaxlasso.api.solution import Solution
@@ -12,8 +14,7 @@ from jaxlasso.estimators.base import one_target
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
 from jaxlasso.estimators.streaming import StreamingEstimator
-from jaxlasso.estimators.validation import warn_unless_counts
-from jaxlasso.selection.criteria import Criterion, Scoring, score_path
+from jaxlasso.selection.criteria import NAMES, Criterion, Scoring, score_path
 from jaxlasso.solvers.control import SolverName, Stopping
 
 # A longer grid must lower the criterion by this much. One more feature costs at least 2.
@@ -43,9 +44,9 @@ class CriterionEstimator(SearchEstimator, StreamingEstimator):
     _effort = 20
 
     criterion: Criterion
+    criterion_name_: Any
 
     def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
-        warn_unless_counts(inputs.sample_weight)
         require_one_of("criterion", self.criterion, Criterion)
         return self._search(
             engine,
@@ -54,7 +55,21 @@ class CriterionEstimator(SearchEstimator, StreamingEstimator):
         )
 
     def _curve_attributes(self, best: Curve, curves: list[Curve]) -> dict[str, Any]:
-        return {"alphas_": best.path.alpha, "criterion_": best.scores[:, 0]}
+        return {
+            "alphas_": best.path.alpha,
+            "criterion_": best.scores[:, 0],
+            "criterion_name_": NAMES[self.criterion],
+        }
+
+    def _title(self, target: int) -> str:
+        return f"{super()._title(target)}, chosen by {np.ravel(self.criterion_name_)[target]}"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "criterion_" in state and "criterion_name_" not in state:
+            # In format 1, "auto" meant one of these two.
+            name = "BIC or EBIC" if self.criterion == "auto" else NAMES[self.criterion]
+            self.criterion_name_ = name if self.coef_.ndim == 1 else [name] * len(self.coef_)
 
 
 class LassoIC(CriterionEstimator):
@@ -63,11 +78,12 @@ class LassoIC(CriterionEstimator):
     The grid, and `alpha_`, `alphas_` and `coef_path_`, are as in `LassoCV`.
 
     Args:
-        criterion: `"aic"`, `"bic"`, `"mbic"` or `"ebic"`. `"auto"` is `"bic"`, or `"ebic"` if
-            there are at least as many features as rows.
+        criterion: `"auto"` aims at the true set of features, at any shape of `X`. `"aic"`, `"bic"`,
+            `"mbic"` and `"ebic"` are the published formulas.
 
     Attributes:
         criterion_: The criterion at each of `alphas_`.
+        criterion_name_: What it is called.
     """
 
     def __init__(
@@ -87,7 +103,7 @@ class LassoIC(CriterionEstimator):
         max_support: int | None = None,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
-        compute_inference: bool = False,
+        compute_inference: bool | str = False,
         verbose: bool = False,
     ) -> None:
         self._store(locals())
@@ -120,7 +136,7 @@ class AdaptiveLassoIC(CriterionEstimator):
         max_support: int | None = None,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
-        compute_inference: bool = False,
+        compute_inference: bool | str = False,
         verbose: bool = False,
     ) -> None:
         self._store(locals())

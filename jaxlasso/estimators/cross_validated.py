@@ -170,7 +170,7 @@ class LassoCV(CrossValidatedEstimator):
         max_support: int | None = None,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
-        compute_inference: bool = False,
+        compute_inference: bool | str = False,
         verbose: bool = False,
         precompute: Any = "auto",
         copy_X: bool = True,
@@ -206,7 +206,7 @@ class ElasticNetCV(CrossValidatedEstimator):
         max_support: int | None = None,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
-        compute_inference: bool = False,
+        compute_inference: bool | str = False,
         verbose: bool = False,
         precompute: Any = "auto",
         copy_X: bool = True,
@@ -253,7 +253,7 @@ class AdaptiveLassoCV(CrossValidatedEstimator):
         max_support: int | None = None,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
-        compute_inference: bool = False,
+        compute_inference: bool | str = False,
         verbose: bool = False,
     ) -> None:
         self._store(locals())

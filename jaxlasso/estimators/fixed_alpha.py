@@ -60,15 +60,16 @@ class Lasso(FixedAlphaEstimator):
             where it is, and sends other data to a GPU only if it is large.
         gpu_memory_cleanup: Whether to drop the fit's compiled GPU programs, along with its
             buffers, before `fit` returns.
-        compute_inference: Whether to store `inference_`, for `summary()`.
-        verbose: Whether to show a progress bar, which needs the `notebook` extra.
+        compute_inference: Whether to store `inference_`, for `summary()`. `True` is
+            `debiased_inference`, which allows for the selection. `"refit"` is `refit_inference`.
+        verbose: Whether to show a progress bar.
 
     Attributes:
         coef_: The coefficients, with a row per target if there are several.
         intercept_: The intercept.
         n_iter_: Working-set rounds, sweeps or steps, according to the solver.
         dual_gap_: The absolute duality gap.
-        inference_: An `Inference`: least squares on the selected and the free features.
+        inference_: An `Inference` on the selected and the free features.
 
     Examples:
         >>> model = Lasso(1.0).fit([[1, 1], [1, -1], [-1, 1], [-1, -1]], [13.5, 12.5, 7.5, 6.5])
@@ -92,7 +93,7 @@ class Lasso(FixedAlphaEstimator):
         warm_start: bool = False,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
-        compute_inference: bool = False,
+        compute_inference: bool | str = False,
         verbose: bool = False,
         precompute: Any = False,
         copy_X: bool = True,
@@ -122,7 +123,7 @@ class ElasticNet(FixedAlphaEstimator):
         warm_start: bool = False,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
-        compute_inference: bool = False,
+        compute_inference: bool | str = False,
         verbose: bool = False,
         precompute: Any = False,
         copy_X: bool = True,
@@ -165,7 +166,7 @@ class AdaptiveLasso(FixedAlphaEstimator):
         warm_start: bool = False,
         device: Any = "auto",
         gpu_memory_cleanup: bool = False,
-        compute_inference: bool = False,
+        compute_inference: bool | str = False,
         verbose: bool = False,
     ) -> None:
         self._store(locals())

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import warnings
 from typing import Any
 
 import jax
@@ -46,6 +45,9 @@ def check_numbers(parameters: dict[str, Any]) -> None:
         if not values or not all(low <= x <= high and math.isfinite(x) for x in values):
             bounds = f"at least {low}" if high == math.inf else f"between {low:.0f} and {high}"
             raise ValueError(f"{name} must be finite and {bounds}, not {value!r}.")
+    inference = parameters.get("compute_inference", False)
+    if not (isinstance(inference, bool | np.bool_) or str(inference) == "refit"):
+        raise ValueError(f'compute_inference must be True, False or "refit", not {inference!r}.')
     weights, pilot = parameters.get("penalty_weights"), parameters.get("pilot", "")
     if weights is not None and not (as_numbers("penalty_weights", weights, None) >= 0).all():
         raise ValueError("penalty_weights must not be negative or NaN. 0 frees, and inf excludes.")
@@ -111,16 +113,6 @@ def checked_weights(sample_weight: Any, n_rows: int) -> Array | None:
     if weights.ndim != 1 or weights.min() < 0:
         raise ValueError("sample_weight must be one number per row, and none may be negative.")
     return weights
-
-
-def warn_unless_counts(weights: Array | None) -> None:
-    if weights is not None and weights.sum() < np.count_nonzero(weights) / 4:
-        warnings.warn(
-            "Criteria and standard errors take sample weights as counts of rows, and these sum to "
-            f"only {weights.sum():.3g}. If they are relative, divide them by their mean.",
-            UserWarning,
-            stacklevel=6,
-        )
 
 
 def _require_feature_order(estimator: Any) -> None:

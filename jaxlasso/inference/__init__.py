@@ -1,1 +1,1 @@
-"""Least-squares inference on the selected features."""
+"""Standard errors, tests and intervals for the selected features."""

@@ -1,136 +1,53 @@
-"""Least squares on the selected columns, with its standard errors, tests and intervals."""
+"""Least squares on the selected columns, which takes the selection as right."""
 
 from typing import Any
 
-import scipy.special
 from jax.typing import ArrayLike
 
 from jaxlasso.api.execution import call
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.api.options import as_flag, as_numbers
-from jaxlasso.backend.arrays import divide, epsilon, namespace
+from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.indexing import room_for, spread_out, take
-from jaxlasso.backend.reductions import count, largest
-from jaxlasso.backend.special import from_scipy
-from jaxlasso.backend.types import Array, pytree, static
-from jaxlasso.designs.gram import require_room_for_gram
+from jaxlasso.backend.reductions import count, positions
+from jaxlasso.backend.types import Array, replace
+from jaxlasso.inference.least_squares import LeastSquares, least_squares
+from jaxlasso.inference.noise import Noise
+from jaxlasso.inference.request import Request, request_from
+from jaxlasso.inference.result import Estimates, Inference, inference_from
 from jaxlasso.objective.data import Data
 
-# Corrections against the true residual, which win back the digits that a Gram matrix loses.
-_CORRECTIONS = 2
 
+def least_squares_estimates(data: Data, fit: LeastSquares, noise: Noise, n_slots: int) -> Estimates:
+    """The coefficients in the first `n_slots` of `fit`, and its intercept."""
+    xp, scaling, size = namespace(fit.coef), data.design.scaling, len(fit.coef)
+    # In the fit's orthonormal basis, a row for each estimate's direction. The intercept's is last.
+    means = take(scaling.offset * scaling.inverse_norm, fit.features)
+    directions = xp.concatenate([fit.basis[:n_slots], -(means @ fit.basis)[None]])
 
-@pytree
-class Inference:
-    """An ordinary least-squares fit on the selected features. The others hold NaN.
+    def on_columns(indices: Array) -> tuple[Array, Array]:
+        coef = take(directions, indices, axis=0) @ fit.basis.T
+        return spread_out(coef, fit.features, size), (indices == n_slots)[:, None]
 
-    It takes the selection as right, so it is optimistic where the selection was in doubt.
-
-    Attributes:
-        coef: The refitted coefficients.
-        stderr: Their standard errors.
-        tvalues: Their t statistics.
-        pvalues: Two-sided p-values.
-        conf_int: Confidence intervals, of shape `(features, 2)`.
-        intercept: The refitted intercept. Without one, this and the next four are NaN.
-        intercept_stderr: Its standard error.
-        intercept_tvalue: Its t statistic.
-        intercept_pvalue: Its p-value.
-        intercept_conf_int: Its confidence interval.
-        level: The coverage of the intervals.
-        n_obs: The sum of the sample weights.
-        df_resid: `n_obs` less the rank of the fit. Standard errors need it to be positive.
-        residual_std: The estimated standard deviation of the noise.
-        r_squared: The share of the variance of `y` that the refit explains.
-    """
-
-    coef: Array
-    stderr: Array
-    tvalues: Array
-    pvalues: Array
-    conf_int: Array
-    intercept: Array
-    intercept_stderr: Array
-    intercept_tvalue: Array
-    intercept_pvalue: Array
-    intercept_conf_int: Array
-    level: Array
-    n_obs: Array
-    df_resid: Array
-    residual_std: Array
-    r_squared: Array
-
-
-@pytree
-class Refit:
-    level: Array
-    fit_intercept: bool = static()
-    max_selected: int | None = static(default=None)
-
-
-def _least_squares(data: Data, features: Array) -> tuple[Array, Array, Array, Array]:
-    """Scaled coefficients per slot, their mean squared error, the inverse Gram matrix, its rank."""
-    design, xp = data.design, namespace(features)
-    dtype = design.scaling.norm.dtype
-    gram = design.gram(features)[1] if len(features) else xp.zeros((0, 0), dtype)
-    values, vectors = xp.linalg.eigh(gram)
-    values = xp.where(values > 4 * epsilon(dtype) * values.sum(), values, 0)
-    inverse = (vectors * divide(1, values)) @ vectors.T
-    coef, correlation = 0 * values, data.loss.null_correlation
-    for _ in range(1 + _CORRECTIONS):
-        coef = coef + inverse @ take(correlation, features)
-        full = spread_out(coef, features, design.n_features)
-        exact, loss = data.most_exact
-        evaluation = loss.evaluate(exact, full)[1]
-        correlation = evaluation.correlation
-    return full, 2 * evaluation.value, inverse, (values > 0).sum().astype(values.dtype)
-
-
-def refit_selected(inputs: Inputs, selected: Array, options: Refit) -> Inference:
-    data = inputs.prepared(options.fit_intercept)
-    xp, scaling, nan = namespace(selected), data.design.scaling, float("nan")
-    known, selected = ~xp.isnan(selected).any(), (selected != 0) & (scaling.norm > 0)
-    limit = min(options.max_selected or len(selected), len(selected), data.design.n_rows)
-    capacity = room_for(count(selected), limit)
-    require_room_for_gram(capacity)
-    features = largest(selected.astype("float32"), capacity)
-    features = xp.where(selected[features], features, len(selected))
-    coef, mean_square, inverse, rank = _least_squares(data, features)
-
-    n, fitted = data.weight, known & data.valid & (selected.sum() <= capacity)
-    df = n - rank - options.fit_intercept
-    variance = xp.where(fitted & (df > 0), divide(n * mean_square, df), nan)
-    leverage = take(scaling.offset * scaling.inverse_norm, features)
-    slopes = coef * scaling.inverse_norm
-    slope_variances = spread_out(inverse.diagonal(), features, len(coef)) * scaling.inverse_norm**2
-
-    # The intercept goes last, and is treated like a slope.
-    present = fitted & xp.append(selected, options.fit_intercept)
-    estimate = xp.append(slopes, data.loss.offset - slopes @ scaling.offset)
-    estimate = xp.where(present, estimate, nan)
-    stderr = xp.append(slope_variances, 1 + leverage @ inverse @ leverage) * variance / n
-    stderr = xp.where(present, stderr, nan) ** 0.5
-    tvalues = estimate / stderr
-    pvalues = 2 * from_scipy(scipy.special.stdtr, df, -abs(tvalues))
-    margin = stderr * -from_scipy(scipy.special.stdtrit, df, (1 - options.level) / 2)
-    conf_int = xp.stack([estimate - margin, estimate + margin], -1)
-    return Inference(
-        coef=estimate[:-1],
-        stderr=stderr[:-1],
-        tvalues=tvalues[:-1],
-        pvalues=pvalues[:-1],
-        conf_int=conf_int[:-1],
-        intercept=estimate[-1],
-        intercept_stderr=stderr[-1],
-        intercept_tvalue=tvalues[-1],
-        intercept_pvalue=pvalues[-1],
-        intercept_conf_int=conf_int[-1],
-        level=options.level,
-        n_obs=n,
-        df_resid=xp.where(fitted, df, nan),
-        residual_std=variance**0.5,
-        r_squared=xp.where(fitted, 1 - divide(mean_square, 2 * data.loss.null_value), nan),
+    is_intercept = xp.arange(n_slots + 1, dtype="int32") == n_slots
+    errors = noise.errors((directions**2).sum(-1) + is_intercept, on_columns)
+    stderr, df = (
+        xp.append(spread_out(x[:-1], fit.features[:n_slots], size), x[-1]) for x in errors
     )
+    slopes = fit.coef * scaling.inverse_norm
+    value = xp.append(slopes, data.loss.offset - slopes @ scaling.offset)
+    return Estimates(value, stderr * xp.append(scaling.inverse_norm, 1), df)
+
+
+def refit_selected(inputs: Inputs, request: Request) -> Inference:
+    data = inputs.prepared(request.fit_intercept)
+    xp = namespace(request.selected)
+    searched, reported = request.features_of(data)
+    capacity = room_for(count(reported), min(request.limit, data.design.n_rows))
+    fit = least_squares(data, positions(reported, capacity))
+    fit = replace(fit, valid=fit.valid & request.valid & (count(reported) <= capacity))
+    estimates = least_squares_estimates(data, fit, Noise.of(inputs, data, fit), capacity)
+    reported = xp.append(reported, request.fit_intercept)
+    return inference_from("refit", estimates, reported, data, fit, count(searched), request.level)
 
 
 def refit_inference(
@@ -145,15 +62,18 @@ def refit_inference(
 ) -> Inference:
     """Least squares on the selected columns. It works under `jit` and `vmap`.
 
+    This is Zou's oracle approach. It holds if the columns were chosen without looking at `y`, or
+    on other rows. After any other selection, use `debiased_inference`.
+
     Args:
         X: The data, in any form that `solve_lasso` takes.
         y: The target.
         selected: One value per feature, non-zero or true for those to keep: `solution.coef`, say.
-        sample_weight: Counts of each row, so that the sample's size is their sum.
+        sample_weight: Relative weights. Unequal ones get sandwich standard errors.
         fit_intercept: Whether to fit an intercept.
         level: The coverage of the confidence intervals.
-        max_selected: The most features that can be selected; with more, all results are NaN. The
-            work grows with its cube. By default it is the smaller side of `X`.
+        max_selected: The most features that can be selected; with more, all results are NaN. Under
+            a trace the work grows with its cube. By default it is the smaller side of `X`.
 
     Examples:
         >>> result = refit_inference([[0, 5], [1, 3], [2, 9], [3, 1]], [0, 1, 1, 2], [True, False])
@@ -161,7 +81,5 @@ def refit_inference(
         [0.141, nan]
     """
     inputs = Inputs.of(X, y, sample_weight)
-    selected = as_numbers("selected", selected, (inputs.n_features,))
-    level = as_numbers("level", level)
-    options = Refit(level, as_flag("fit_intercept", fit_intercept), max_selected)
-    return call(refit_selected, inputs, selected, options)
+    request = request_from(inputs.n_features, selected, None, fit_intercept, level, max_selected)
+    return call(refit_selected, inputs, request)

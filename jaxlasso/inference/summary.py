@@ -2,18 +2,35 @@
 
 import dataclasses
 import html
-from collections.abc import Sequence
+import math
+import textwrap
 from typing import Any
 
 import numpy as np
 
-from jaxlasso.inference.refit import Inference
+from jaxlasso.inference.result import Inference
 
-_CAVEAT = (
-    "Least squares on the selected features. This takes the selection as right:",
-    "where it was in doubt, p-values are too small and intervals too narrow.",
-)
+_METHODS = {
+    "debiased": "Debiased estimates. The p-values and intervals allow for the search over all "
+    "features. coef_ is the penalised model's own.",
+    "refit": "Least squares on the selected features. This takes the selection as right: where it "
+    "was in doubt, p-values are too small and intervals too narrow. coef_ is the penalised "
+    "model's own.",
+}
 _NO_FREEDOM = "The features use up all the rows, so the noise cannot be estimated."
+_COLLINEAR = "Some features are collinear, so each stands for the others too."
+_INSEPARABLE = "An infinite error marks a feature that the data cannot tell from others."
+_INTERCEPT = "(intercept)"
+# Each column's name in a data frame, and its format in a table.
+_COLUMNS = {
+    "coef_": ".5g",
+    "estimate": ".5g",
+    "stderr": ".4g",
+    "tvalue": ".2f",
+    "pvalue": ".3g",
+    "lower": ".5g",
+    "upper": ".5g",
+}
 
 
 def printable(name: Any) -> str:
@@ -21,63 +38,73 @@ def printable(name: Any) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(name))
 
 
-def feature_labels(names: Sequence[Any] | None, n_features: int, chosen: Any) -> list[str]:
-    """The labels of the `chosen` features: their names, or `x0`, `x1` and so on."""
-    if names is not None and len(names) != n_features:
-        raise ValueError(f"There are {len(names)} feature names for {n_features} features.")
-    names = None if names is None else list(names)
-    return [f"x{j}" if names is None else printable(names[j]) for j in chosen]
+def _r_squared_is_telling(result: Inference) -> bool:
+    """False if a search for as many features could explain much of pure noise."""
+    fitted = max(float(result.n_fitted), 1)
+    rows_spent = fitted * (1 + 2 * math.log(max(float(result.n_searched) / fitted, 1)))
+    return bool(rows_spent <= result.n_obs / 2)
+
+
+def _facts(result: Any, n_reported: int) -> list[str]:
+    facts = [f"{n_reported:,} of {len(result.coef):,} features, {result.n_obs:,.10g} rows."]
+    if not result.df_resid > 0:
+        return [*facts, _NO_FREEDOM]
+    r_squared = f"R² {result.r_squared:.3f}, " if _r_squared_is_telling(result) else ""
+    facts.append(
+        f"Least squares on {result.n_fitted:,.0f}: {r_squared}residual SD "
+        f"{result.residual_std:.4g} on {result.df_resid:,.10g} df."
+    )
+    if np.isinf(result.stderr).any():
+        return [*facts, _INSEPARABLE]
+    unknowns = result.n_fitted + ~np.isnan(result.intercept)
+    return [*facts, _COLLINEAR] if result.df_resid > result.n_obs - unknowns + 0.5 else facts
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
+    """One target's results."""
+
     title: str
-    facts: str
-    rows: list[list[str]]
-    """The header comes first."""
+    facts: list[str]
+    labels: list[str]
+    values: np.ndarray
+    """A row for each label, with the numbers of `_COLUMNS`."""
+    level: float
 
     @classmethod
-    def of(cls, title: str, result: Inference, names: Sequence[Any] | None) -> "Table":
-        kept = np.flatnonzero(~np.isnan(np.asarray(result.coef)))
-        fields = result.coef, result.stderr, result.tvalues, result.pvalues, *result.conf_int.T
-        labels = feature_labels(names, len(result.coef), kept)
-        lines = list(zip(labels, *(np.asarray(field)[kept] for field in fields), strict=True))
-        if not np.isnan(float(result.intercept)):
+    def of(cls, title: str, result: Any, coef: Any, intercept: Any, names: Any) -> "Table":
+        """The table of an `Inference`, beside the `coef` and `intercept` of its model."""
+        kept = np.flatnonzero(~np.isnan(result.coef))
+        tests = result.coef, result.stderr, result.tvalues, result.pvalues, result.conf_int
+        values = np.column_stack([coef, *tests])[kept]
+        labels = [f"x{j}" if names is None else names[j] for j in kept]
+        if not np.isnan(result.intercept):
             test = result.intercept_stderr, result.intercept_tvalue, result.intercept_pvalue
-            lines.insert(0, ("(intercept)", result.intercept, *test, *result.intercept_conf_int))
+            first = np.hstack([intercept, result.intercept, *test, result.intercept_conf_int])
+            labels, values = [_INTERCEPT, *labels], np.vstack([first, values])
+        return cls(title, _facts(result, len(kept)), labels, values, float(result.level))
 
-        tail = (1 - float(result.level)) / 2
-        rows = [["", "coef", "std err", "t", "P>|t|", f"[{tail:.4g}", f"{1 - tail:.4g}]"]]
-        for label, coef, stderr, t, p, low, high in lines:
-            p_text = "<1e-16" if p < 1e-16 else f"{p:.3g}"
-            rows.append(
-                [
-                    label,
-                    f"{coef:.5g}",
-                    f"{stderr:.4g}",
-                    f"{t:.2f}",
-                    p_text,
-                    f"{low:.5g}",
-                    f"{high:.5g}",
-                ]
-            )
-        facts = (
-            f"{len(kept):,} of {len(result.coef):,} features, {result.n_obs:,.10g} rows, "
-            f"R² {result.r_squared:.3f}, residual SD {result.residual_std:.4g} "
-            f"on {result.df_resid:,.10g} df"
-        )
-        if result.df_resid > result.n_obs - len(lines) + 0.5:
-            facts += ". Some are collinear, so their separate effects mean nothing"
-        return cls(title, facts if result.df_resid > 0 else _NO_FREEDOM, rows)
+    @property
+    def rows(self) -> list[list[str]]:
+        """The cells as text, with the header first."""
+        interval = f"[{100 * self.level:.6g}%", "interval]"
+        rows = [["", "coef_", "estimate", "std err", "t", "p-value", *interval]]
+        for label, numbers in zip(self.labels, self.values, strict=True):
+            cells = dict(zip(_COLUMNS, map(format, numbers, _COLUMNS.values()), strict=True))
+            if float(cells["pvalue"]) < 1e-16:
+                cells["pvalue"] = "<1e-16"
+            rows.append([printable(label), *cells.values()])
+        return rows
 
     def text(self) -> str:
-        widths = [max(map(len, column)) for column in zip(*self.rows, strict=True)]
+        rows = self.rows
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         header, *body = (
             "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in self.rows
+            for row in rows
         )
         rule = "-" * len(header)
-        return "\n".join([self.title, self.facts, rule, header, rule, *body, rule])
+        return "\n".join([self.title, *self.facts, rule, header, rule, *body, rule])
 
     def html(self) -> str:
         header, *body = ([html.escape(cell) for cell in row] for row in self.rows)
@@ -87,7 +114,7 @@ class Table:
         )
         # The classes keep MathJax from reading a name like "$ in, $ out" as a formula.
         return (
-            f"<p><b>{html.escape(self.title)}</b><br>{self.facts}</p>"
+            f"<p><b>{html.escape(self.title)}</b><br>{'<br>'.join(self.facts)}</p>"
             '<table class="tex2jax_ignore mathjax_ignore" style="text-align: right">'
             f"<thead><tr><th>{'</th><th>'.join(header)}</th></tr></thead>"
             f"<tbody>{lines}</tbody></table>"
@@ -99,10 +126,24 @@ class Summary:
     """What `summary()` returns. It prints as text, and shows as a table in a notebook."""
 
     tables: list[Table]
+    method: str
+
+    def to_frame(self) -> Any:
+        """The numbers as a pandas data frame, indexed by feature, and by target if several."""
+        import pandas as pd
+
+        frames = [
+            pd.DataFrame(table.values, pd.Index(table.labels, name="feature"), list(_COLUMNS))
+            for table in self.tables
+        ]
+        return (
+            frames[0] if len(frames) == 1 else pd.concat(dict(enumerate(frames)), names=["target"])
+        )
 
     def __repr__(self) -> str:
-        return "\n".join(["\n\n".join(table.text() for table in self.tables), *_CAVEAT])
+        tables = "\n\n".join(table.text() for table in self.tables)
+        return f"{tables}\n{textwrap.fill(_METHODS[self.method], 80)}"
 
     def _repr_html_(self) -> str:
         tables = "".join(table.html() for table in self.tables)
-        return f"{tables}<p><small>{' '.join(_CAVEAT)}</small></p>"
+        return f"{tables}<p><small>{html.escape(_METHODS[self.method])}</small></p>"

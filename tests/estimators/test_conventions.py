@@ -23,13 +23,18 @@ from tests.datasets import H_Y, H, simulated
 NAMES = ["Lasso", "ElasticNet", "AdaptiveLasso", "LassoCV", "ElasticNetCV", "AdaptiveLassoCV"]
 NAMES += ["LassoIC", "AdaptiveLassoIC"]
 every_estimator = pytest.mark.parametrize("name", NAMES)
+WEIGHTS_AS_REPEATS = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "A criterion takes weights as relative."
+    for kind in ("dense", "sparse")
+}
 
 
 @every_estimator
 @pytest.mark.filterwarnings("ignore:partial_fit starts again")
 def test_scikit_learns_checks(name):
-    results = estimator_checks.check_estimator(getattr(jl, name)())
-    assert {result["status"] for result in results} == {"passed"}
+    exempt = WEIGHTS_AS_REPEATS if name.endswith("IC") else {}
+    results = estimator_checks.check_estimator(getattr(jl, name)(), expected_failed_checks=exempt)
+    assert {r["status"] for r in results if r["check_name"] not in exempt} == {"passed"}
     estimator_checks.check_dataframe_column_names_consistency(name, getattr(jl, name)())
 
 

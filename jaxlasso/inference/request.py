@@ -1,0 +1,56 @@
+"""What inference is asked to report on."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlasso.api.options import as_count, as_flag, as_numbers, as_optional
+from jaxlasso.backend.arrays import is_traced, namespace
+from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree, static
+from jaxlasso.objective.data import Data
+
+
+@pytree
+class Request:
+    selected: PerFeature
+    """Not 0 for the features that the model kept."""
+    penalty_weights: PerFeature
+    level: Scalar
+    fit_intercept: bool = static()
+    limit: int = static()
+    """The most features that may be reported."""
+
+    @property
+    def valid(self) -> Array:
+        return (~namespace(self.selected).isnan(self.selected) & (self.penalty_weights >= 0)).all()
+
+    def features_of(self, data: Data) -> tuple[Array, Array]:
+        """The features that the model could choose from, and the selected and free among them."""
+        searched = (data.design.scaling.norm > 0) & (self.penalty_weights < float("inf"))
+        return searched, searched & ((self.selected != 0) | (self.penalty_weights == 0))
+
+
+def checked_level(level: Any) -> Array:
+    number = as_numbers("level", level)
+    if not is_traced(number) and not 0 < number < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    return number
+
+
+def request_from(
+    n_features: int,
+    selected: Any,
+    penalty_weights: Any,
+    fit_intercept: bool,
+    level: Any = 0.95,
+    max_selected: int | None = None,
+) -> Request:
+    weights = as_optional("penalty_weights", penalty_weights, (n_features,))
+    limit = n_features if max_selected is None else as_count("max_selected", max_selected)
+    return Request(
+        selected=as_numbers("the selection", selected, (n_features,)),
+        penalty_weights=np.ones(n_features) if weights is None else weights,
+        level=checked_level(level),
+        fit_intercept=as_flag("fit_intercept", fit_intercept),
+        limit=min(limit, n_features),
+    )
