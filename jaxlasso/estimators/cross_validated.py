@@ -1,5 +1,7 @@
 """The estimators that choose alpha by cross-validation."""
 
+import operator
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +14,7 @@ from jaxlasso.backend.types import Array
 from jaxlasso.estimators.base import one_target
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
+from jaxlasso.estimators.validation import for_splitter
 from jaxlasso.selection.cross_validation import Rule, chosen_index, mean_and_error, validate_fold
 from jaxlasso.selection.folds import Folds, Splits, part_moments
 from jaxlasso.solvers.control import Control, SolverName, Stopping
@@ -84,13 +87,26 @@ class CrossValidatedEstimator(SearchEstimator):
         """
         if isinstance(self.cv, np.ndarray) and self.cv.ndim == 1:
             raise ValueError("cv looks like a fold label per row. Pass PredefinedSplit(labels).")
-        return self._fit_afresh(X, y, sample_weight, groups=groups)
+        metadata = {} if groups is None else {"groups": groups}
+        return self._fit_afresh(X, y, sample_weight, given=(X, y), metadata=metadata)
+
+    def _splitter(self) -> Any:
+        """None if `cv` is the folds themselves, which `check_cv` would read to their end."""
+        is_pairs = isinstance(self.cv, Iterable) and not hasattr(self.cv, "split")
+        return None if is_pairs else check_cv(self.cv)
+
+    def _folds(self, inputs: Inputs, given: tuple[Any, Any], metadata: dict[str, Any]) -> Folds:
+        splitter, n_rows = self._splitter(), inputs.X.shape[0]
+        if splitter is None:
+            return Folds.from_pairs(self.cv, n_rows, lambda: operator.length_hint(self.cv))
+        X, y = map(for_splitter, given)
+        y = np.ravel(y) if y.shape == (n_rows, 1) else y
+        pairs, groups = splitter.split(X, y, **metadata), metadata.get("groups")
+        return Folds.from_pairs(pairs, n_rows, lambda: splitter.get_n_splits(X, y, groups))
 
     def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
         require_one_of("rule", self.rule, Rule)
-        splitter, n_rows = check_cv(self.cv), inputs.X.shape[0]
-        data = np.empty((n_rows, 0)), inputs.y[0], context["groups"]
-        folds = Folds.from_pairs(splitter.split(*data), splitter.get_n_splits(*data), n_rows)
+        folds = self._folds(inputs, **context)
         if inputs.sample_weight is not None and inputs.sample_weight.any():
             _require_weight_in(folds, inputs.sample_weight)
         return self._search(

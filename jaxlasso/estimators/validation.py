@@ -63,6 +63,13 @@ def _unwrapped(data: Any) -> Any:
     return np.asarray(data) if isinstance(data, jax.Array) and not is_on_device(data) else data
 
 
+def for_splitter(data: Any) -> Any:
+    """`X` or `y` in a form that can be indexed by row. A frame keeps its labels."""
+    if scipy.sparse.issparse(data):
+        return data.tocsr()
+    return _unwrapped(data) if hasattr(data, "shape") else np.asarray(data)
+
+
 def is_on_device(X: Any) -> bool:
     """Whether `X` is a JAX array on an accelerator, or spread over several devices."""
     return isinstance(X, jax.Array) and bool(devices_of(X))

@@ -2,7 +2,8 @@
 
 import functools
 import numbers
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,12 @@ from jaxlasso.designs.streaming import moments_of_part
 
 # With more folds than this, pooling their statistics costs more than reading the rows again.
 _MAX_POOLED_FOLDS = 32
+# What a splitter may give before it is asked how much is to come: so many folds times rows, and
+# always a usual number of folds. More would delay the refusal of an endless one.
+_UNANNOUNCED_ENTRIES = 2**26
+_USUAL_FOLDS = 100
+# Reading a fold takes at least as long as this many rows do.
+_FOLD_OVERHEAD = 4096
 
 
 @pytree
@@ -38,8 +45,7 @@ class Folds:
             sizes = [len(part) for part in np.array_split(np.arange(n_rows), int(folds))]
             folds = np.repeat(np.eye(len(sizes), dtype=bool), sizes, axis=1)
         if not hasattr(folds, "shape"):
-            pairs = list(folds)
-            return cls.from_pairs(pairs, len(pairs), n_rows)
+            return cls.from_pairs(folds, n_rows, lambda: operator.length_hint(folds))
         if folds.dtype != bool or folds.ndim != 2 or folds.shape[1] != n_rows:
             raise ValueError(
                 f"An array of folds must be boolean test masks of shape (folds, {n_rows}), but "
@@ -53,13 +59,27 @@ class Folds:
         )
 
     @classmethod
-    def from_pairs(cls, pairs: Iterable[tuple[Any, Any]], n_folds: int, n_rows: int) -> Self:
-        cls._require_room(n_folds, n_rows)
-        counts, rows = np.zeros((2, n_folds, n_rows), np.uint16), np.arange(n_rows)
+    def from_pairs(
+        cls, pairs: Iterable[tuple[Any, Any]], n_rows: int, announced: Callable[[], int]
+    ) -> Self:
+        """Every pair that comes. Their `announced` number serves only to refuse too many early."""
+        limit = max(_USUAL_FOLDS, _UNANNOUNCED_ENTRIES // max(n_rows, _FOLD_OVERHEAD))
+        rows = np.arange(n_rows)
+        train: list[Array] = []
+        test: list[Array] = []
         for fold, pair in enumerate(pairs):
-            for side, indices in enumerate(pair):
-                counts[side, fold] = np.bincount(rows[indices], minlength=n_rows)
-        return cls._counted(*counts)
+            if fold == limit:
+                limit = announced()
+                cls._require_room(limit, n_rows)
+            if fold >= limit:
+                raise MemoryError(
+                    f"There are over {fold:,} folds, and no end is in sight. Use fewer, or pass "
+                    "them as a list, or from a splitter whose get_n_splits counts them all."
+                )
+            cls._require_room(fold + 1, n_rows)
+            for side, indices in zip((train, test), pair, strict=True):
+                side.append(np.bincount(rows[indices], minlength=n_rows).astype(np.uint16))
+        return cls._counted(np.array(train), np.array(test))
 
     @classmethod
     def _counted(cls, train: Array, test: Array) -> Self:

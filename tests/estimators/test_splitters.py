@@ -1,0 +1,85 @@
+"""Splitters and metadata reach cross-validation as they do in scikit-learn."""
+
+import itertools
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn import linear_model
+from sklearn.model_selection import KFold, LeaveOneOut
+
+import jaxlasso as jl
+from tests.datasets import simulated
+
+X, Y = simulated(60, 4)
+GROUPS, WEIGHTS = np.arange(60) % 6, 1.0 + np.arange(60) % 5
+ALPHAS = [0.3, 0.1, 0.01]
+
+
+def _both(**options):
+    exact = {"tol": 1e-13, "max_iter": 10**5}
+    return (
+        jl.LassoCV(alphas=ALPHAS, **options),
+        linear_model.LassoCV(alphas=ALPHAS, **exact, **options),
+    )
+
+
+class BySign:
+    """Two folds, from what `read` finds in the data."""
+
+    def __init__(self, read):
+        self.read = read
+
+    def get_n_splits(self, X=None, y=None, groups=None):
+        raise NotImplementedError
+
+    def split(self, X, y):
+        above = np.ravel(self.read(X, y) > 0)
+        yield np.flatnonzero(above), np.flatnonzero(~above)
+        yield np.flatnonzero(~above), np.flatnonzero(above)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, scipy.sparse.coo_array])
+@pytest.mark.parametrize("read", [lambda X, y: X[:, [1]].sum(1), lambda X, y: y - y.mean()])
+def test_a_splitter_reads_the_data(form, read):
+    ours, theirs = (model.fit(form(X), Y.tolist()) for model in _both(cv=BySign(read)))
+    np.testing.assert_allclose(ours.mse_path_, theirs.mse_path_, 1e-6)
+
+
+def test_a_splitter_reads_a_frames_index_and_every_target():
+    frame = pd.DataFrame(X, index=pd.date_range("2020-01-01", periods=60)).add_prefix("x")
+    cv = BySign(lambda X, y: (X.index.month - 1) * X["x0"] * y[:, 1])
+    model = jl.LassoCV(alphas=ALPHAS, cv=cv).fit(frame, np.c_[Y, -Y])
+    expected = _both(cv=list(cv.split(frame, np.c_[Y, -Y])))[1].fit(X, Y)
+    np.testing.assert_allclose(model.mse_path_[0], expected.mse_path_, 1e-6)
+
+
+@pytest.mark.parametrize("claimed", [1, 7, 10**12, None])
+def test_the_folds_are_those_that_a_splitter_gives(claimed):
+    cv = KFold(3)
+    cv.get_n_splits = lambda *args, **kwargs: claimed
+    ours, theirs = (model.fit(X, Y) for model in _both(cv=cv))
+    np.testing.assert_allclose(ours.mse_path_, theirs.mse_path_, 1e-6, strict=True)
+
+
+def test_many_folds_are_kept_if_they_were_announced(monkeypatch):
+    monkeypatch.setattr("jaxlasso.selection.folds._UNANNOUNCED_ENTRIES", 0)
+    model = jl.LassoCV(alphas=ALPHAS, cv=LeaveOneOut()).fit(*simulated(120, 4))
+    assert model.mse_path_.shape == (3, 120)
+
+
+def test_too_many_folds_are_refused_before_they_fill_memory():
+    X, y = simulated(10**6, 1)
+    endless, pairs = KFold(), itertools.repeat(([0, 1], [2]))
+    endless.split = lambda X, y: pairs
+    tracemalloc.start()
+    for cv in (LeaveOneOut(), endless, pairs):
+        with pytest.raises(MemoryError, match="folds"):
+            jl.LassoCV(cv=cv).fit(X, y)
+    with pytest.raises(MemoryError, match="folds"):
+        jl.cross_validate(X[:9], y[:9], folds=pairs)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**30
