@@ -42,6 +42,11 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
     _needs_rows: ClassVar[bool] = False
     _effort: ClassVar[int] = 1
 
+    # scikit-learn's own estimators are routed sample weights without having to ask.
+    __metadata_request__fit: ClassVar = {"sample_weight": True}
+    __metadata_request__partial_fit: ClassVar = {"sample_weight": True}
+    __metadata_request__score: ClassVar = {"sample_weight": True}
+
     # Parameters that only some subclasses have are read through these.
     l1_ratio: Any = 1.0
     nu: Any

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import Model, require_one_of
@@ -76,7 +78,9 @@ class CrossValidatedEstimator(SearchEstimator):
     cv: Any
     rule: Rule
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
         """Choose alpha, and fit on all rows.
 
         Args:
@@ -84,11 +88,31 @@ class CrossValidatedEstimator(SearchEstimator):
             y: The target, or several as columns, each of which gets its own alpha.
             sample_weight: One per row, used in the fits and in the held-out losses.
             groups: Passed to the splitter, for `GroupKFold` and the like.
+            **params: Other metadata that the splitter requests, if scikit-learn's metadata routing
+                is enabled.
         """
         if isinstance(self.cv, np.ndarray) and self.cv.ndim == 1:
             raise ValueError("cv looks like a fold label per row. Pass PredefinedSplit(labels).")
         metadata = {} if groups is None else {"groups": groups}
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, "fit", sample_weight=sample_weight, **params)
+            metadata |= routed.splitter.split
+        elif params:
+            raise ValueError(
+                f"{type(self).__name__}.fit can pass {sorted(params)} to its splitter only after "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
         return self._fit_afresh(X, y, sample_weight, given=(X, y), metadata=metadata)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Route to `fit` whatever the splitter requests, as scikit-learn's `LassoCV` does."""
+        own = super().get_metadata_routing()
+        # `fit` names `groups`, but it is for the splitter to ask for them.
+        if own.fit.requests.get("groups", False) is None:
+            own.fit.add_request(param="groups", alias=UNUSED)
+        mapping = MethodMapping().add(caller="fit", callee="split")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(own)
+        return router.add(splitter=self._splitter(), method_mapping=mapping)
 
     def _splitter(self) -> Any:
         """None if `cv` is the folds themselves, which `check_cv` would read to their end."""

@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn
 from sklearn import linear_model
-from sklearn.model_selection import KFold, LeaveOneOut
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import jaxlasso as jl
 from tests.datasets import simulated
@@ -83,3 +86,57 @@ def test_too_many_folds_are_refused_before_they_fill_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**30
+
+
+@pytest.fixture
+def routing():
+    with sklearn.config_context(enable_metadata_routing=True):
+        yield
+
+
+@pytest.mark.parametrize("alias", ["groups", "site"])
+def test_groups_reach_the_splitter_through_a_pipeline_in_nested_folds(routing, alias):
+    inner, outer = (GroupKFold(n).set_split_request(groups=alias) for n in (2, 3))
+    ours, theirs = (
+        cross_validate(
+            make_pipeline(StandardScaler(), model),
+            X,
+            Y,
+            cv=outer,
+            params={alias: GROUPS},
+            return_estimator=True,
+        )["estimator"]
+        for model in _both(cv=inner)
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(one[-1].mse_path_, other[-1].mse_path_, 1e-6)
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_groups_by_position_with_routing_on_or_off(enabled):
+    expected = _both(cv=list(GroupKFold(3).split(X, Y, GROUPS)))[1].fit(X, Y, WEIGHTS)
+    with sklearn.config_context(enable_metadata_routing=enabled):
+        model = _both(cv=GroupKFold(3))[0].fit(X, Y, WEIGHTS, GROUPS)
+        with pytest.raises(TypeError if enabled else ValueError, match="site"):
+            model.fit(X, Y, site=GROUPS)
+    np.testing.assert_allclose(model.mse_path_, expected.mse_path_, 1e-6)
+
+
+def test_groups_that_nothing_uses_are_refused_unless_requested(routing):
+    for model in _both(cv=KFold(3)):
+        with pytest.raises(TypeError, match="not routed to any object"):
+            make_pipeline(model).fit(X, Y, groups=GROUPS)
+    model = jl.LassoCV(alphas=ALPHAS, cv=GroupKFold(3)).set_fit_request(groups=True)
+    assert make_pipeline(model).fit(X, Y, groups=GROUPS)[0].mse_path_.shape == (3, 3)
+
+
+@pytest.mark.parametrize("name", ["Lasso", "LassoCV"])
+def test_sample_weights_are_routed_without_a_request(routing, name):
+    routed = make_pipeline(getattr(jl, name)()).fit(X, Y, sample_weight=WEIGHTS)
+    direct = getattr(jl, name)().fit(X, Y, WEIGHTS)
+    assert routed.score(X, Y, sample_weight=WEIGHTS) == direct.score(X, Y, WEIGHTS)
+
+
+def test_routing_does_not_use_up_a_generator_of_folds(routing):
+    pipeline = make_pipeline(jl.LassoCV(alphas=ALPHAS, cv=KFold(4).split(X)))
+    assert pipeline.fit(X, Y, sample_weight=WEIGHTS)[0].mse_path_.shape == (3, 4)
