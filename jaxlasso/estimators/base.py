@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 import scipy.sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -41,6 +42,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
     _adaptive: ClassVar[bool] = False
     _needs_rows: ClassVar[bool] = False
     _effort: ClassVar[int] = 1
+    _ravels_y: ClassVar[bool] = False
 
     # scikit-learn's own estimators are routed sample weights without having to ask.
     __metadata_request__fit: ClassVar = {"sample_weight": True}
@@ -116,8 +118,12 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             fitted["inference_"] = self._infer(engine, inputs, fitted["coef_"])
         if len(fitted["coef_"]) == 1:
             # As in scikit-learn, one column of y is a vector everywhere but in the intercept.
-            kept = {"intercept_": fitted["intercept_"]} if y_is_matrix else {}
+            kept = (
+                {"intercept_": fitted["intercept_"]} if y_is_matrix and not self._ravels_y else {}
+            )
             fitted = {name: _only(value) for name, value in fitted.items()} | kept
+        if not self.fit_intercept:
+            fitted["intercept_"] = 0.0
         for stale in [
             name for name in vars(self) if name.endswith("_") and not name.endswith("_in_")
         ]:
@@ -204,7 +210,10 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
     @property
     def sparse_coef_(self) -> Any:
         """`coef_` as a sparse matrix, with a row per target."""
-        return scipy.sparse.csr_matrix(self.coef_)
+        arrays = get_config().get("sparse_interface") == "sparray"
+        return (scipy.sparse.csr_array if arrays else scipy.sparse.csr_matrix)(
+            np.atleast_2d(self.coef_)
+        )
 
     def summary(self, level: float = 0.95) -> Summary:
         """The table of `inference_`, which needs `compute_inference`, at this `level`."""

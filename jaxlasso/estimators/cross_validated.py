@@ -74,6 +74,7 @@ def _require_weight_in(folds: Folds, weights: Array) -> None:
 class CrossValidatedEstimator(SearchEstimator):
     _needs_rows = True
     _effort = 100
+    _ravels_y = True
 
     cv: Any
     rule: Rule
@@ -154,7 +155,7 @@ class CrossValidatedEstimator(SearchEstimator):
             "alphas_": np.stack([c.path.alpha for c in curves])
             if several and self._automatic
             else alphas,
-            "mse_path_": np.stack([c.scores for c in curves]) if several else best.scores,
+            "mse_path_": np.stack([c.scores for c in curves]).squeeze(),
             "alpha_min_": alphas[chosen_index(alphas, mean, error, "min")],
             "alpha_one_se_": alphas[chosen_index(alphas, mean, error, "one_se")],
             "path_loss_": mean,
@@ -185,7 +186,8 @@ class LassoCV(CrossValidatedEstimator):
         alpha_min_: The alpha that `"min"` chooses.
         alpha_one_se_: The alpha that `"one_se"` chooses.
         alphas_: The grid, in descending order.
-        mse_path_: Held-out mean squared errors, of shape `(alphas, folds)`.
+        mse_path_: Held-out mean squared errors, of shape `(alphas, folds)`. As in scikit-learn, an
+            axis of length 1 is dropped.
         path_alphas_: The grid of the chosen `l1_ratio` or `nu`. For the Lasso, `alphas_`.
         path_loss_: The mean held-out loss at each of those.
         path_standard_error_: Its standard error.

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.feature_selection import SelectFromModel
@@ -56,13 +57,15 @@ def test_scikit_learns_parameters_and_defaults_hold(name):
     assert {key: ours[key] for key in current} == current
 
 
+@pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("shape", [(), (1,), (3,)])
 @pytest.mark.parametrize("n_features", [10, 100])
-def test_attributes_match_scikit_learns(shape, n_features):
+def test_attributes_match_scikit_learns(shape, n_features, fit_intercept):
     X, y = simulated(40, n_features)
     y = np.multiply.outer(y, np.ones(shape)) + np.random.default_rng(0).normal(size=(40, *shape))
-    ours = jl.ElasticNet(0.1).fit(X, y)
-    theirs = linear_model.ElasticNet(0.1, tol=1e-14, max_iter=10**6).fit(X, y)
+    ours = jl.ElasticNet(0.1, fit_intercept=fit_intercept).fit(X, y)
+    theirs = linear_model.ElasticNet(0.1, fit_intercept=fit_intercept, tol=1e-14, max_iter=10**6)
+    theirs.fit(X, y)
     for attribute in ("coef_", "intercept_", "dual_gap_"):
         np.testing.assert_allclose(
             getattr(ours, attribute), getattr(theirs, attribute), atol=1e-8, strict=True
@@ -70,6 +73,28 @@ def test_attributes_match_scikit_learns(shape, n_features):
     np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-8, strict=True)
     assert ours.score(X, y, np.arange(40)) == pytest.approx(theirs.score(X, y, np.arange(40)))
     assert ours.sparse_coef_.shape == theirs.sparse_coef_.shape
+    assert type(ours.sparse_coef_) is type(theirs.sparse_coef_)
+
+
+@pytest.mark.skipif("sparse_interface" not in sklearn.get_config(), reason="an older scikit-learn")
+def test_sparse_coef_follows_scikit_learns_setting():
+    with sklearn.config_context(sparse_interface="sparray"):
+        ours, theirs = (module.Lasso().fit(H, H_Y).sparse_coef_ for module in (jl, linear_model))
+    assert (type(ours), ours.shape) == (type(theirs), theirs.shape)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")
+@pytest.mark.parametrize("l1_ratio", [0.5, [0.5], [0.5, 1]])
+@pytest.mark.parametrize("alphas", [1, [0.1], [0.1, 1]])
+@pytest.mark.parametrize("cv", [2, [(np.arange(20), np.arange(20, 40))]])
+def test_the_shapes_after_cross_validation_are_scikit_learns(l1_ratio, alphas, cv):
+    X, y = simulated(40, 3)
+    for target, fit_intercept in [(y, True), (y[:, None], True), (y[:, None], False)]:
+        options = {"l1_ratio": l1_ratio, "alphas": alphas, "cv": cv, "fit_intercept": fit_intercept}
+        ours, theirs = (m.ElasticNetCV(**options).fit(X, target) for m in (jl, linear_model))
+        for name in ("coef_", "intercept_", "mse_path_", "alphas_", "alpha_", "dual_gap_"):
+            assert np.shape(getattr(ours, name)) == np.shape(getattr(theirs, name)), name
+        assert ours.predict(X).shape == theirs.predict(X).shape
 
 
 @pytest.mark.parametrize("name", ["AdaptiveLasso", "AdaptiveLassoCV", "LassoIC"])
