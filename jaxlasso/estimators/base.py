@@ -69,6 +69,9 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
     gpu_memory_cleanup: bool
     compute_inference: bool | str
     verbose: bool | int
+    # What the last fit stored, for the next to delete. Pickles from before 0.3 have no such list,
+    # and these are their only attributes that a fit may not replace.
+    _fitted_names: tuple[str, ...] = ("inference_", "moments_")
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of `__init__` as they are, which is scikit-learn's rule."""
@@ -124,11 +127,9 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             fitted = {name: _only(value) for name, value in fitted.items()} | kept
         if not self.fit_intercept:
             fitted["intercept_"] = 0.0
-        for stale in [
-            name for name in vars(self) if name.endswith("_") and not name.endswith("_in_")
-        ]:
-            delattr(self, stale)
-        self.__dict__.update(fitted)
+        for stale in self._fitted_names:
+            vars(self).pop(stale, None)
+        vars(self).update(fitted, _fitted_names=tuple(fitted))
 
     def _model(self, inputs: Inputs, **chosen: Any) -> Model:
         """The options, with `chosen` values for those that a search varies."""

@@ -49,4 +49,5 @@ class StreamingEstimator(LinearEstimator):
             )
             self._fit_and_store(engine, inputs, y_is_matrix)
             self.moments_ = moments
+            self._fitted_names += ("moments_",)
         return self

@@ -159,3 +159,14 @@ assert jaxlasso.Lasso().fit([[1], [-1]], [3, -3]).coef_.dtype == "float64"
 assert dict(jax.config.values) == before
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_fit_deletes_its_own_attributes_and_no_others():
+    X, y = np.tile(H, (5, 1)), np.tile(H_Y, 5)
+    old = pickle.loads((Path(__file__).with_name("pickles") / "0.2.0.pickle").read_bytes())
+    new = jl.Lasso(compute_inference=True).partial_fit(X, y)
+    for model in [new, *(model for model, _ in old)]:
+        model.note_ = "mine"
+        model.set_params(compute_inference=False).fit(X, y)
+        assert set(vars(model)) - set(vars(clone(model).fit(X, y))) == {"note_"}
