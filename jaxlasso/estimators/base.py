@@ -1,6 +1,7 @@
 """What all estimators share: the course of a fit, prediction, and the summary."""
 
 import contextlib
+import copy
 import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
@@ -20,7 +21,7 @@ from jaxlasso.backend.arrays import as_type
 from jaxlasso.backend.types import Array, replace, row_of
 from jaxlasso.designs.moments import Moments
 from jaxlasso.designs.streaming import batches
-from jaxlasso.estimators.engine import Engine, running
+from jaxlasso.estimators.engine import Engine, devices_on, running
 from jaxlasso.estimators.validation import (
     check_numbers,
     explain_invalid,
@@ -76,6 +77,29 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of `__init__` as they are, which is scikit-learn's rule."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A `jax.Device` cannot be pickled, so its platform and its number stand for it."""
+        state = super().__getstate__()
+        if isinstance(device := state.get("device"), jax.Device):
+            return state | {"device": device.platform, "_device_id": device.id}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Where that device is missing, `device` stays the name of its platform."""
+        super().__setstate__(state)
+        if (number := vars(self).pop("_device_id", None)) is not None:
+            self.device = next((d for d in devices_on(self.device) if d.id == number), self.device)
+
+    def __sklearn_clone__(self) -> Self:
+        """A `jax.Device` cannot be copied either, so clones share it."""
+        if not isinstance(self.device, jax.Device):
+            return super().__sklearn_clone__()
+        stand_in = copy.copy(self)
+        stand_in.device = "auto"
+        twin = stand_in.__sklearn_clone__()
+        twin.device = self.device
+        return twin
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -17,8 +17,12 @@ from jaxlasso.solvers.driver import reporting
 _GPU_CROSSOVER = 10**10
 
 
-def _gpus() -> list[Any]:
-    return [device for device in jax.local_devices() if device.platform == "gpu"]
+def devices_on(platform: str) -> list[Any]:
+    """This process's devices of one kind: none if JAX has no backend for it."""
+    try:
+        return jax.local_devices(backend=platform)
+    except RuntimeError:
+        return []
 
 
 def _device_for(choice: Any, inputs: Inputs, effort: int) -> Any:
@@ -42,14 +46,16 @@ def _device_for(choice: Any, inputs: Inputs, effort: int) -> Any:
             isinstance(X, np.ndarray)
             and X.size * (1 if inputs.suits_gram(np.inf) else effort) >= _GPU_CROSSOVER
         )
-        return next((gpu for gpu in _gpus() if _has_room(gpu, X)), None) if large else None
-    if not _gpus():
+        return (
+            next((gpu for gpu in devices_on("gpu") if _has_room(gpu, X)), None) if large else None
+        )
+    if not devices_on("gpu"):
         raise ValueError(
             f"device={choice!r} needs a GPU, and JAX sees none. Install jaxlasso's `cuda` extra, "
             'or use device="auto".'
         )
-    already_there = isinstance(X, jax.Array) and X.sharding.device_set <= set(_gpus())
-    return None if already_there else _gpus()[0]
+    already_there = isinstance(X, jax.Array) and X.sharding.device_set <= set(devices_on("gpu"))
+    return None if already_there else devices_on("gpu")[0]
 
 
 def _has_room(gpu: Any, X: Any) -> bool:

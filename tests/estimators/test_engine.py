@@ -1,3 +1,4 @@
+import copy
 import gc
 import pickle
 import signal
@@ -29,6 +30,26 @@ def test_the_cpu_by_name_and_as_a_device():
     for device in ("cpu", jax.devices("cpu")[0]):
         model = jl.Lasso(device=device, gpu_memory_cleanup=True).fit(jax.numpy.asarray(H), H_Y)
         assert model.coef_.tolist() == [2, -1, 0]
+
+
+def test_a_device_survives_cloning_and_pickling():
+    device = jax.devices("cpu")[-1]
+    model = jl.Lasso(device=device).fit(H, H_Y)
+    stored = pickle.dumps(model, protocol=0)
+    assert b"jax." not in stored
+    assert b"jaxlib" not in stored
+    assert b"jaxlasso." not in stored
+    for twin in (model, clone(model), copy.deepcopy(model), pickle.loads(stored)):
+        assert twin.device is device
+        assert twin.fit(H, H_Y).coef_.tolist() == [2, -1, 0]
+
+
+def test_a_pickle_opens_where_its_device_is_missing():
+    model = jl.Lasso(device=jax.devices("cpu")[0]).fit(H, H_Y)
+    loaded = pickle.loads(pickle.dumps(model, protocol=0).replace(b"Vcpu", b"Vgpu"))
+    assert loaded.predict(H).tolist() == [11, 13, 7, 9]
+    if jax.default_backend() != "gpu":
+        assert loaded.device == "gpu"
 
 
 def test_the_progress_bar_counts_every_solve(capsys):
