@@ -10,6 +10,7 @@ from jaxlasso.api import tape
 from jaxlasso.api.options import OLS_NEEDS_ROWS, Model, as_real
 from jaxlasso.backend.arrays import epsilon, namespace
 from jaxlasso.backend.flow import jit_on_device
+from jaxlasso.backend.process import require_unforked
 from jaxlasso.backend.types import Array, pytree, replace, static
 from jaxlasso.designs import forms
 from jaxlasso.designs.base import centre
@@ -28,6 +29,8 @@ _ERROR_ULPS = 64
 
 def as_matrix(X: Any) -> Matrix:
     """Any supported form of `X`, as a 2-D array, one of the two sparse classes, or `Moments`."""
+    # Every pure function that takes data begins here.
+    require_unforked()
     if isinstance(X, SparseMatrix | Moments):
         return X
     if scipy.sparse.issparse(X):

@@ -18,6 +18,7 @@ from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import Model, adaptation_from, control_from, model_from
 from jaxlasso.api.solution import AdaptiveSolution, Solution
 from jaxlasso.backend.arrays import as_type
+from jaxlasso.backend.process import require_unforked
 from jaxlasso.backend.types import Array, replace, row_of
 from jaxlasso.designs.moments import Moments
 from jaxlasso.designs.streaming import batches
@@ -119,7 +120,9 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         before = dict(vars(self))
         check_numbers(before)
         try:
-            with running(self.gpu_memory_cleanup, bool(self.verbose)) as engine:
+            with running(
+                self.gpu_memory_cleanup, bool(self.verbose), self.solver != "auto"
+            ) as engine:
                 yield engine
         except BaseException:
             self.__dict__.clear()
@@ -221,6 +224,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         X, slopes = prediction_matrix(self, X), self.coef_.T
         with np.errstate(all="ignore"):
             if is_on_device(X):
+                require_unforked()
                 with jax.enable_x64(True):
                     products = np.asarray(jax.numpy.matmul(X, slopes, precision="highest"))
             elif isinstance(X, np.memmap):

@@ -10,6 +10,7 @@ import numpy as np
 from jaxlasso.api.execution import run_now
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.backend.flow import forget_programs
+from jaxlasso.backend.process import is_forked, require_unforked
 from jaxlasso.backend.types import replace
 from jaxlasso.solvers.driver import reporting
 
@@ -26,7 +27,7 @@ def devices_on(platform: str) -> list[Any]:
 
 
 def _device_for(choice: Any, inputs: Inputs, effort: int) -> Any:
-    """The accelerator to use, or None to stay where the data is."""
+    """The device to use, or None for "cpu" and to stay where the data is."""
     X = inputs.X
     if isinstance(choice, jax.Device):
         return choice
@@ -39,11 +40,12 @@ def _device_for(choice: Any, inputs: Inputs, effort: int) -> Any:
             f'device must be "auto", "cpu", "gpu", "cuda" or a jax.Device, not {choice!r}.'
         )
     if choice == "cpu":
-        return jax.local_devices(backend="cpu")[0]
+        return None
     if choice == "auto":
         # Tall data is read once, however many fits follow.
         large = (
             isinstance(X, np.ndarray)
+            and not is_forked()
             and X.size * (1 if inputs.suits_gram(np.inf) else effort) >= _GPU_CROSSOVER
         )
         return (
@@ -66,8 +68,11 @@ def _has_room(gpu: Any, X: Any) -> bool:
 class Engine:
     """Runs the computations of one fit, and gives their results as NumPy arrays."""
 
-    def __init__(self, stack: contextlib.ExitStack, cleanup: bool, verbose: bool) -> None:
+    def __init__(
+        self, stack: contextlib.ExitStack, cleanup: bool, verbose: bool, needs_xla: bool
+    ) -> None:
         self._stack, self._cleanup, self._verbose = stack, cleanup, verbose
+        self._needs_xla = needs_xla
         self._bar: Any = None
 
     def place(self, inputs: Inputs, choice: Any, effort: int, stays: bool) -> Inputs:
@@ -77,10 +82,11 @@ class Engine:
         leaves where it is.
         """
         device = None if stays and choice == "auto" else _device_for(choice, inputs, effort)
-        if device.platform == "cpu" if device else not inputs.devices:
-            self._stack.enter_context(
-                jax.default_device(device or jax.local_devices(backend="cpu")[0])
-            )
+        on_host = device.platform == "cpu" if device else choice == "cpu" or not inputs.devices
+        if self._needs_xla or inputs.devices or not on_host:
+            require_unforked()
+        if on_host:
+            self._stack.enter_context(self._host_context(device, choice))
             return inputs.for_numpy()
         if self._cleanup:
             self._stack.callback(forget_programs)
@@ -88,6 +94,21 @@ class Engine:
             return inputs
         self._stack.enter_context(jax.default_device(device))
         return replace(inputs, X=jax.device_put(inputs.for_jax().X, device))
+
+    def _host_context(self, device: Any, choice: Any) -> contextlib.AbstractContextManager:
+        """Where the compiled parts of a fit on NumPy arrays run."""
+        cpus = [] if is_forked() else [device] if device else devices_on("cpu")
+        if cpus:
+            return jax.default_device(cpus[0])
+        if not self._needs_xla:
+            # NumPy then takes a path's pivots too, several times more slowly.
+            return jax.disable_jit()
+        if choice == "cpu":
+            raise ValueError(
+                'device="cpu" with this solver needs JAX\'s CPU backend. Add "cpu" to '
+                'JAX_PLATFORMS, or use solver="auto".'
+            )
+        return contextlib.nullcontext()
 
     def expect(self, n_solves: int) -> None:
         """Add to the number of solves that the progress bar waits for."""
@@ -114,7 +135,10 @@ class Engine:
 
 
 @contextlib.contextmanager
-def running(cleanup: bool, verbose: bool) -> Iterator[Engine]:
-    """An engine that computes in float64 without touching global settings."""
+def running(cleanup: bool, verbose: bool, needs_xla: bool) -> Iterator[Engine]:
+    """An engine that computes in float64 without touching global settings.
+
+    `needs_xla` says that the solver cannot run on NumPy alone.
+    """
     with jax.enable_x64(True), np.errstate(all="ignore"), contextlib.ExitStack() as stack:
-        yield Engine(stack, cleanup, verbose)
+        yield Engine(stack, cleanup, verbose, needs_xla)

@@ -2,6 +2,7 @@ import copy
 import gc
 import pickle
 import signal
+import subprocess
 import sys
 
 import jax
@@ -50,6 +51,53 @@ def test_a_pickle_opens_where_its_device_is_missing():
     assert loaded.predict(H).tolist() == [11, 13, 7, 9]
     if jax.default_backend() != "gpu":
         assert loaded.device == "gpu"
+
+
+def test_a_fit_where_jax_has_no_cpu_backend(monkeypatch):
+    X, y = simulated(40, 5)
+    models = [jl.Lasso(0.1), jl.LassoCV(device="cpu"), jl.Lasso(0.1, solver="cd")]
+    expected = [clone(model).fit(X, y).coef_ for model in models]
+
+    def local_devices(backend):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+    for model, coef in zip(models, expected, strict=True):
+        np.testing.assert_allclose(model.fit(X, y).coef_, coef, atol=1e-12)
+    with pytest.raises(ValueError, match="JAX_PLATFORMS"):
+        jl.Lasso(solver="cd", device="cpu").fit(X, y)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking is unsafe elsewhere")
+def test_a_forked_worker_fits_or_says_to_spawn():
+    script = """
+import multiprocessing
+import numpy as np, pytest, scipy.sparse
+import jaxlasso as jl
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(30, 40))
+y = X[:, 0] + rng.normal(size=30)
+
+def fit():
+    models = jl.Lasso(0.1), jl.LassoCV(alphas=9), jl.AdaptiveLassoIC(compute_inference=True)
+    forms = X, X[:, :5], scipy.sparse.csr_array(X)
+    return [model.fit(form, y).predict(form) for model in models for form in forms]
+
+def compile():
+    return jl.Lasso(solver="cd").fit(X, y)
+
+def solve():
+    return jl.solve_lasso(X, y, 0.1)
+
+expected = fit()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    np.testing.assert_allclose(pool.apply_async(fit).get(60), expected, atol=1e-9)
+    for job in (compile, solve):
+        with pytest.raises(RuntimeError, match="spawn"):
+            pool.apply_async(job).get(60)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_progress_bar_counts_every_solve(capsys):
