@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
@@ -22,6 +21,7 @@ from jaxlasso.backend.process import require_unforked
 from jaxlasso.backend.types import Array, replace, row_of
 from jaxlasso.designs.moments import Moments
 from jaxlasso.designs.streaming import batches
+from jaxlasso.estimators.caller import warn
 from jaxlasso.estimators.engine import Engine, devices_on, running
 from jaxlasso.estimators.validation import (
     check_numbers,
@@ -207,7 +207,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             remedy = "Raise max_iter" + ("" if self.solver == "auto" else ', or use solver="auto"')
         share = f" in {np.count_nonzero(status)} of {status.size} solves" if status.size > 1 else ""
         message = f"{type(self).__name__} did not converge{share}: {cause}. {remedy}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=6)
+        warn(message, ConvergenceWarning)
 
     def _infer(self, engine: Engine, inputs: Inputs, coef: Array) -> Any:
         method = refit_selected if self.compute_inference == "refit" else debias_selected

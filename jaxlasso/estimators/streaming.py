@@ -1,12 +1,12 @@
 """Fitting from sufficient statistics, a batch of rows at a time."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.estimators.base import LinearEstimator
+from jaxlasso.estimators.caller import warn
 from jaxlasso.estimators.validation import batch_moments, prediction_matrix, training_inputs
 
 
@@ -33,11 +33,10 @@ class StreamingEstimator(LinearEstimator):
         earlier = getattr(self, "moments_", None)
         if earlier is None and hasattr(self, "coef_"):
             prediction_matrix(self, X)
-            message = (
+            warn(
                 "partial_fit starts again: `fit` kept no statistics of its rows. "
                 "To count them, pass them to partial_fit."
             )
-            warnings.warn(message, UserWarning, stacklevel=2)
         with self._fitting() as engine:
             inputs, y_is_matrix = training_inputs(
                 self, X, y, sample_weight, reset=earlier is None, needs_rows=False
