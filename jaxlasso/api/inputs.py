@@ -14,6 +14,7 @@ from jaxlasso.backend.process import require_unforked
 from jaxlasso.backend.types import Array, pytree, replace, static
 from jaxlasso.designs import forms
 from jaxlasso.designs.base import centre
+from jaxlasso.designs.entries import require_numbers
 from jaxlasso.designs.forms import Matrix
 from jaxlasso.designs.host_sparse import HostSparse
 from jaxlasso.designs.moments import Moments
@@ -36,9 +37,10 @@ def as_matrix(X: Any) -> Matrix:
     if scipy.sparse.issparse(X):
         return HostSparse.of(X, X.dtype if X.dtype in (np.float32, np.float64) else float)
     # BCOO and BCSR. Naming them would mean importing `jax.experimental.sparse` for everyone.
-    if isinstance(getattr(X, "nse", None), int):
+    if hasattr(type(X), "nse"):
         return forms.from_jax_sparse(X)
     if not isinstance(X, jax.Array):
+        require_numbers("X", X)
         X = np.asarray(X)
         X = X.astype(float) if X.dtype == object else X
     if X.ndim != 2:

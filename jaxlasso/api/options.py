@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlasso.backend.arrays import is_traced
 from jaxlasso.backend.types import Array, Scalar, pytree, static
+from jaxlasso.designs.entries import require_numbers
 from jaxlasso.objective.problem import PenaltyOptions
 from jaxlasso.solvers.control import Control, SolverName, Stopping
 from jaxlasso.solvers.plan import forced_plan
@@ -69,6 +70,8 @@ def as_real(name: str, value: Any, shape: tuple[int, ...] | None) -> Array:
     array = value
     if not isinstance(value, jax.Array):
         traced = isinstance(value, list | tuple) and any(map(is_traced, value))
+        if not (traced or isinstance(value, float | int)):
+            require_numbers(name, value)
         array = (jax.numpy if traced else np).asarray(value)
     if array.dtype.kind in "OUScMm":
         raise ValueError(f"{name} must hold real numbers, but has type {array.dtype}.")

@@ -23,12 +23,11 @@ from jaxlasso.designs.moments import Moments
 from jaxlasso.designs.streaming import batches
 from jaxlasso.estimators.caller import warn
 from jaxlasso.estimators.engine import Engine, devices_on, running
+from jaxlasso.estimators.invalid import explain_invalid, require_finite
 from jaxlasso.estimators.validation import (
     check_numbers,
-    explain_invalid,
     is_on_device,
     prediction_matrix,
-    require_finite,
     training_inputs,
 )
 from jaxlasso.inference.debiased import debias_selected
@@ -189,7 +188,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if not status.any():
             return
         if (status == Status.INVALID).any():
-            explain_invalid(inputs)
+            explain_invalid(self, inputs)
         if status.max() == Status.MAX_SUPPORT:
             cause = f"it needs more than max_support={self.max_support} features"
             remedy = "Raise max_support, or alpha"
@@ -233,7 +232,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 products = X @ slopes
             # A NaN in any column reaches its row's product, even through a coefficient of 0.
             if not np.isfinite(products.sum()):
-                require_finite(X)
+                require_finite(self, "X", X)
         return products + self.intercept_
 
     @property

@@ -41,7 +41,7 @@ class StreamingEstimator(LinearEstimator):
             inputs, y_is_matrix = training_inputs(
                 self, X, y, sample_weight, reset=earlier is None, needs_rows=False
             )
-            moments = batch_moments(inputs)
+            moments = batch_moments(self, inputs)
             moments = moments if earlier is None else earlier.merge(moments)
             inputs = engine.place(
                 Inputs(moments, None, None, np.dtype(float)), self.device, self._effort, stays=False

@@ -7,16 +7,18 @@ from typing import Any
 import jax
 import numpy as np
 import scipy.sparse
-from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from jaxlasso.api.inputs import Inputs, float_type
 from jaxlasso.api.options import as_numbers
 from jaxlasso.backend.types import Array
+from jaxlasso.designs.entries import require_numbers
 from jaxlasso.designs.forms import devices_of
 from jaxlasso.designs.host_sparse import HostSparse
 from jaxlasso.designs.moments import Moments, moments_of
-from jaxlasso.designs.streaming import batches, moments_in_batches
+from jaxlasso.designs.streaming import moments_in_batches
+from jaxlasso.estimators.invalid import explain_invalid, require_finite
 from jaxlasso.solvers.plan import MAX_SHARED_GRAM
 
 _FLOATS = (np.float64, np.float32)
@@ -58,7 +60,7 @@ def check_numbers(parameters: dict[str, Any]) -> None:
 
 def _unwrapped(data: Any) -> Any:
     """A torch tensor, or a JAX array on one CPU, as a NumPy array."""
-    if hasattr(data, "detach"):
+    if hasattr(type(data), "detach"):
         return data.numpy(force=True)
     return np.asarray(data) if isinstance(data, jax.Array) and not is_on_device(data) else data
 
@@ -89,6 +91,8 @@ def _checked_matrix(estimator: Any, X: Any, *, reset: bool, keep_mapped: bool) -
         estimator.n_features_in_ = X.shape[1]
         return X
     stays = is_on_device(X) or (keep_mapped and isinstance(X, np.memmap))
+    if not (ready or isinstance(X, jax.Array) or scipy.sparse.issparse(X)):
+        require_numbers("X", X, type(estimator).__name__)
     return validate_data(
         estimator,
         X,
@@ -101,22 +105,32 @@ def _checked_matrix(estimator: Any, X: Any, *, reset: bool, keep_mapped: bool) -
     )
 
 
-def _checked_vector(values: Any, name: str, n_rows: int) -> Array:
+def _checked_vector(estimator: Any, values: Any, name: str, n_rows: int) -> Array:
     values = np.asarray(values) if isinstance(values, jax.Array) else _unwrapped(values)
-    if not (isinstance(values, np.ndarray) and values.dtype in _FLOATS and values.ndim in (1, 2)):
-        values = check_array(values, ensure_2d=False, dtype=_FLOATS, input_name=name)
+    if not (type(values) is np.ndarray and values.dtype in _FLOATS and values.ndim in (1, 2)):
+        if not scipy.sparse.issparse(values):
+            require_numbers(name, values, type(estimator).__name__)
+        values = check_array(
+            values,
+            ensure_2d=False,
+            dtype=_FLOATS,
+            ensure_all_finite=False,
+            input_name=name,
+            estimator=estimator,
+        )
     if len(values) != n_rows or not values.size:
         raise ValueError(f"{name} has shape {values.shape}, but X has {n_rows} rows.")
     return np.asarray(values)
 
 
-def checked_weights(sample_weight: Any, n_rows: int) -> Array | None:
+def checked_weights(estimator: Any, sample_weight: Any, n_rows: int) -> Array | None:
     if sample_weight is None:
         return None
     if isinstance(sample_weight, numbers.Real):
         sample_weight = np.full(n_rows, float(sample_weight))
-    weights = _checked_vector(sample_weight, "sample_weight", n_rows)
-    assert_all_finite(weights, input_name="sample_weight")
+    weights = _checked_vector(estimator, sample_weight, "sample_weight", n_rows)
+    if not np.isfinite(weights).all():
+        require_finite(estimator, "sample_weight", weights.reshape(n_rows, -1))
     if weights.ndim != 1 or weights.min() < 0:
         raise ValueError("sample_weight must be one number per row, and none may be negative.")
     return weights
@@ -146,10 +160,10 @@ def training_inputs(
     )
     X = _checked_matrix(estimator, X, reset=reset, keep_mapped=streams)
     _require_feature_order(estimator)
-    y = _checked_vector(y, "y", X.shape[0])
-    weights, targets = checked_weights(sample_weight, len(y)), y.reshape(len(y), -1).T
+    y = _checked_vector(estimator, y, "y", X.shape[0])
+    weights, targets = checked_weights(estimator, sample_weight, len(y)), y.reshape(len(y), -1).T
     if streams:
-        moments = batch_moments(Inputs(X, targets, weights, np.dtype(float)))
+        moments = batch_moments(estimator, Inputs(X, targets, weights, np.dtype(float)))
         return Inputs(moments, None, None, np.dtype(float)), y.ndim == 2
 
     dtype = X.dtype if X.dtype in _FLOATS else float_type(X)
@@ -161,7 +175,7 @@ def training_inputs(
     return Inputs(X, np.ascontiguousarray(targets, float), weights, dtype), y.ndim == 2
 
 
-def batch_moments(inputs: Inputs) -> Moments:
+def batch_moments(estimator: Any, inputs: Inputs) -> Moments:
     """The statistics of a checked batch, in float64 and on the host."""
     if isinstance(inputs.X, Moments):
         return inputs.X
@@ -171,7 +185,7 @@ def batch_moments(inputs: Inputs) -> Moments:
     else:
         moments = moments_in_batches(X, y, weights)
     if not math.isfinite(moments.xx.trace() + moments.yy.sum()):
-        explain_invalid(inputs)
+        explain_invalid(estimator, inputs)
     return moments
 
 
@@ -187,27 +201,3 @@ def prediction_matrix(estimator: Any, X: Any) -> Any:
             + "Reorder them with X[list(model.feature_names_in_)]."
         )
     return _checked_matrix(estimator, X, reset=False, keep_mapped=True)
-
-
-def require_finite(X: Any) -> None:
-    if isinstance(X, np.ndarray):
-        for batch in batches(X):
-            assert_all_finite(X[batch], input_name="X")
-    elif is_on_device(X):
-        if not jax.numpy.isfinite(X).all():
-            raise ValueError("Input X contains NaN or infinity.")
-    else:
-        assert_all_finite(X.matrix if isinstance(X, HostSparse) else X, input_name="X")
-
-
-def explain_invalid(inputs: Inputs) -> None:
-    """Raise the error that says why a solve found its input invalid."""
-    if not isinstance(inputs.X, Moments):
-        require_finite(inputs.X)
-        assert_all_finite(inputs.y, input_name="y")
-    if not inputs.weight > 0:
-        raise ValueError("Sample weights must contain at least one non-zero number.")
-    raise ValueError(
-        "The data or an option is too large for float64: its square overflows. Rescale it. "
-        '(With pilot="ols", there may instead be more unknowns than rows.)'
-    )
