@@ -1,6 +1,7 @@
 """Options, checked and gathered into pytrees whose numbers are traced."""
 
 import numbers
+import operator
 from typing import Any, Literal, get_args
 
 import jax
@@ -14,6 +15,9 @@ from jaxlasso.solvers.control import Control, SolverName, Stopping
 from jaxlasso.solvers.plan import forced_plan
 
 PilotKind = Literal["ridge", "ols", "lasso"]
+
+# Far more than any path needs. A longer grid is a mistake, which would fill the memory.
+_MAX_ALPHAS = 10**7
 
 OLS_NEEDS_ROWS = (
     'pilot="ols" needs at least as many rows as unknowns (the features and the intercept). '
@@ -158,10 +162,15 @@ def control_from(
 
 def grid_from(alphas: Any, eps: Any) -> Grid | Array:
     """An automatic grid if `alphas` is a count, and otherwise the alphas themselves."""
+    count = int(alphas) if isinstance(alphas, numbers.Integral) else operator.length_hint(alphas)
+    if count > _MAX_ALPHAS:
+        raise ValueError(
+            f"alphas must count at most {_MAX_ALPHAS:,} points, not {count:,}. 100 is usual."
+        )
     if isinstance(alphas, numbers.Integral):
         if alphas < 1:
             raise ValueError(f"alphas must count at least 1 point, not {alphas}.")
-        return Grid(as_optional("eps", eps), int(alphas))
+        return Grid(as_optional("eps", eps), count)
     alphas = as_numbers("alphas", alphas, shape=None)
     if alphas.ndim != 1 or not alphas.size:
         raise ValueError(

@@ -6,7 +6,19 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
+from jaxlasso.backend.memory import require_room
 from jaxlasso.backend.types import Array
+
+# Numbers that a solve holds for each column, even an empty one.
+_NUMBERS_PER_COLUMN = 30
+
+
+def require_room_for_columns(n_columns: int) -> None:
+    require_room(
+        _NUMBERS_PER_COLUMN * n_columns * 8,
+        f"A sparse X with {n_columns:,} columns",
+        "Drop the empty columns, or hash to fewer.",
+    )
 
 
 class HostSparse:
@@ -24,6 +36,7 @@ class HostSparse:
             raise ValueError(f"X must have rows and columns, but has shape {matrix.shape}.")
         if matrix.dtype.kind == "c":
             raise ValueError(f"X must hold real numbers, but has type {matrix.dtype}.")
+        require_room_for_columns(matrix.shape[1])
         columns = scipy.sparse.csc_array(matrix.astype(dtype, copy=False))
         if not columns.has_canonical_format:
             columns = columns.copy()

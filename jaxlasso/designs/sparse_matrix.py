@@ -13,7 +13,7 @@ from jax import lax
 from jaxlasso.backend.arrays import exact_numerics
 from jaxlasso.backend.types import Array, pytree, static
 from jaxlasso.designs.chunks import Chunks
-from jaxlasso.designs.host_sparse import HostSparse
+from jaxlasso.designs.host_sparse import HostSparse, require_room_for_columns
 
 
 @pytree
@@ -56,6 +56,7 @@ class SparseMatrix:
                 "A sparse X must have no batch or dense dimensions. Convert it with "
                 "`X.update_layout(n_batch=0, n_dense=0)`."
             )
+        require_room_for_columns(matrix.shape[1])
         entries = matrix.to_bcoo() if hasattr(matrix, "to_bcoo") else matrix
         return _from_entries(entries.data, entries.indices, tuple(matrix.shape))
 

@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from jaxlasso.api.inputs import Inputs, float_type
-from jaxlasso.api.options import as_numbers
+from jaxlasso.api.options import as_numbers, grid_from
 from jaxlasso.backend.types import Array
 from jaxlasso.designs.entries import require_numbers
 from jaxlasso.designs.forms import devices_of
@@ -38,6 +38,9 @@ _RANGES = {
 
 
 def check_numbers(parameters: dict[str, Any]) -> None:
+    if "alphas" in parameters:
+        # Their number first, since the loop below reads each.
+        grid_from(parameters["alphas"], None)
     for name, (low, high) in _RANGES.items():
         value: Any = parameters.get(name)
         if value is None and (name.endswith("eps") or name not in parameters):
@@ -98,7 +101,8 @@ def _checked_matrix(estimator: Any, X: Any, *, reset: bool, keep_mapped: bool) -
         X,
         reset=reset,
         skip_check_array=(ready or stays) and _is_matrix(X),
-        accept_sparse=("csc", "csr", "coo"),
+        # Other formats become the first, whose size does not grow with the number of columns.
+        accept_sparse=("coo", "csc", "csr"),
         dtype=_FLOATS,
         # A NaN reaches the sums that a fit takes anyway. `explain_invalid` then names it.
         ensure_all_finite=False,
