@@ -17,6 +17,7 @@ from jaxlasso.designs.base import centre
 from jaxlasso.designs.entries import require_numbers
 from jaxlasso.designs.forms import Matrix
 from jaxlasso.designs.host_sparse import HostSparse
+from jaxlasso.designs.mapped import is_integer_map
 from jaxlasso.designs.moments import Moments
 from jaxlasso.designs.sparse_matrix import SparseMatrix
 from jaxlasso.designs.statistics import finite_where_ignored
@@ -39,6 +40,8 @@ def as_matrix(X: Any) -> Matrix:
     # BCOO and BCSR. Naming them would mean importing `jax.experimental.sparse` for everyone.
     if hasattr(type(X), "nse"):
         return forms.from_jax_sparse(X)
+    if is_integer_map(X) and X.ndim == 2 and X.dtype.isnative:
+        return X
     if not isinstance(X, jax.Array):
         require_numbers("X", X)
         X = np.asarray(X)

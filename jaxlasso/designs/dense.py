@@ -18,10 +18,12 @@ from jaxlasso.backend.blocks import PRODUCT_ROWS, sum_over_blocks, weighted_sums
 from jaxlasso.backend.flow import jit_on_device
 from jaxlasso.backend.indexing import padded, put, take
 from jaxlasso.backend.linalg import times_transposed, weighted_gram
+from jaxlasso.backend.memory import require_room
 from jaxlasso.backend.reductions import dot, peak
 from jaxlasso.backend.types import Array, Scalar, abs, pytree, replace, static
 from jaxlasso.designs.base import NEGLIGIBLE_ERROR, Columns, Design, RowDesign, Scaling
 from jaxlasso.designs.gram import GramDesign, require_room_for_gram
+from jaxlasso.designs.mapped import holds_integers, product_in_blocks
 from jaxlasso.designs.preconditioners import Preconditioner, Woodbury
 from jaxlasso.designs.statistics import cross_products, finite_where_ignored, shifted
 
@@ -29,6 +31,8 @@ from jaxlasso.designs.statistics import cross_products, finite_where_ignored, sh
 _MODEST_GRAM = 4096
 # Columns in a block, at least, so that it uses the cache lines that it reads.
 _BLOCK_COLUMNS = 16
+# A centred copy of X is made from a temporary one.
+_CENTRING_COPIES = 2
 
 
 @pytree
@@ -69,7 +73,7 @@ class DenseDesign(_DenseRows):
         cls, X: Array, weights: Array, scaling: Scaling, finite: Array, weighted: bool
     ) -> "DenseDesign":
         # The errors of a long sum add up as in a random walk.
-        error = epsilon(X.dtype) * (4 + len(X) ** 0.5 / 4)
+        error = epsilon(weights.dtype if holds_integers(X) else X.dtype) * (4 + len(X) ** 0.5 / 4)
         error *= 1 + peak(scaling.offset * scaling.inverse_norm)
         masked = weighted and not (on_host(finite) and finite)
         return cls(scaling, weights, X, divide(error, finite, otherwise=np.inf), masked)
@@ -128,6 +132,17 @@ class DenseDesign(_DenseRows):
         return replace(as_type(replace(self, X=None), np.float64), X=self.X)
 
     def for_products(self) -> Design:
+        return self if holds_integers(self.X) else self._centred()
+
+    def for_device(self) -> Design:
+        require_room(
+            _CENTRING_COPIES * 8 * self.X.size,
+            "Converting all of X to floating point",
+            'Use solver="auto", which reads a memory map in place.',
+        )
+        return self._centred()
+
+    def _centred(self) -> Design:
         block = shifted(self.X, self.weights, self.scaling.offset, self.masked)
         return CentredDesign(self.scaling, self.weights, (block * self.scaling.inverse_norm).T)
 
@@ -206,13 +221,18 @@ class _Folded(RowDesign):
 
     def apply(self, coef: Array) -> Array:
         slopes = coef * self.scaling.inverse_norm
-        products = slopes.astype(self.X.dtype, copy=False) @ self.X.T
+        if holds_integers(self.X):
+            products = product_in_blocks(slopes, self.X.T)
+        else:
+            products = slopes.astype(self.X.dtype, copy=False) @ self.X.T
         return products - (slopes @ self.scaling.offset)[..., None]
 
     def correlate(self, residual: Array) -> Array:
         weighted = residual * self.weights
         if self.X.dtype == weighted.dtype:
             products = weighted @ self.X
+        elif holds_integers(self.X):
+            products = product_in_blocks(weighted, self.X)
         else:
             # Scaled, so that it cannot leave the narrower type's range.
             size = abs(weighted).sum(-1, keepdims=True)

@@ -11,10 +11,12 @@ from jaxlasso.backend.arrays import divide, is_traced, namespace, on_host
 from jaxlasso.backend.blocks import sum_over_blocks
 from jaxlasso.backend.types import Array, replace
 from jaxlasso.designs.host_sparse import HostSparse
+from jaxlasso.designs.mapped import holds_integers, is_integer_map, product_in_blocks
 from jaxlasso.designs.moments import Moments
 from jaxlasso.designs.sparse import Sparse
 from jaxlasso.designs.sparse_matrix import SparseMatrix
 from jaxlasso.designs.statistics import finite_where_ignored
+from jaxlasso.designs.streaming import batches
 
 Matrix: TypeAlias = Any
 """A dense array, a `SparseMatrix`, a `HostSparse`, or `Moments`."""
@@ -61,6 +63,8 @@ def for_numpy(X: Matrix) -> Matrix:
         return X if X.dtype == np.float64 else X.map(lambda values: values.astype(float))
     if isinstance(X, Moments):
         return jax.tree.map(np.asarray, X)
+    if is_integer_map(X):
+        return X
     X = np.asarray(X)
     return X if X.flags.forc else np.ascontiguousarray(X)
 
@@ -70,17 +74,19 @@ def for_jax(X: Matrix) -> Matrix:
 
 
 def in_floats(X: Matrix, dtype: Any) -> Matrix:
-    """`X` for computing in `dtype`. The bulk of it keeps its own type, if that is a float."""
+    """`X` for computing in `dtype`. The bulk of it keeps its type, if a float or memory-mapped."""
     if isinstance(X, Moments):
         # The covariances' type tells how many digits all of them have.
         return replace(jax.tree.map(lambda x: x.astype(dtype, copy=False), X), xx=X.xx)
-    if X.dtype in (np.float32, np.float64):
+    if X.dtype in (np.float32, np.float64) or is_integer_map(X):
         return X
     exact = np.float32 if X.dtype.itemsize <= 2 else dtype
     return X.map(lambda values: values.astype(exact)) if isinstance(X, Sparse) else X.astype(exact)
 
 
 def linear_prediction(X: Matrix, coef: Array, intercept: Array) -> Array:
+    if holds_integers(X):
+        return product_in_blocks(coef, X.T) + intercept[..., None]
     return (X.times(coef) if isinstance(X, Sparse) else coef @ X.T) + intercept[..., None]
 
 
@@ -91,6 +97,11 @@ def mean_squared_error(
     if isinstance(X, Moments):
         return X.mean_squared_error(coef, intercept)
     weights = namespace(y).ones_like(y) if sample_weight is None else sample_weight
+    if is_integer_map(X):
+        # Picking out the rows that count would load them all at once.
+        parts = batches(X, np.flatnonzero(weights), min_rows=1)
+        squares = (_squares(X[part], y[part], weights[part], coef, intercept) for part in parts)
+        return divide(sum(squares, 0 * intercept), weights.sum())
     if on_host(X) and not weights.all():
         X, y, weights = (x[weights != 0] for x in (X, y, weights))
     if isinstance(X, Sparse):

@@ -22,6 +22,7 @@ from jaxlasso.backend.linalg import is_uniform, weighted_gram
 from jaxlasso.backend.reductions import largest
 from jaxlasso.backend.types import Array, PerFeature, Scalar, abs, pytree
 from jaxlasso.designs.gram import require_room_for_gram
+from jaxlasso.designs.mapped import holds_integers
 
 # A mean of up to this many standard deviations can be subtracted after a product.
 _HARMLESS_OFFSET = 4
@@ -74,7 +75,7 @@ def column_statistics(X: Array, targets: Array, weights: Array, weighted: bool) 
             return ColumnStatistics(mean, variance, covariance, finite)  # type: ignore[arg-type]
     row = X[:1]
     if weighted:
-        finite = xp.isfinite(weights.astype(X.dtype) @ X).all()
+        finite = finite if holds_integers(X) else xp.isfinite(weights.astype(X.dtype) @ X).all()
         row = take(X, largest(weights, 1), axis=0)
     # Shifted by one of its own values, a constant column is exactly 0.
     shift = row[0].astype(weights.dtype)
@@ -87,7 +88,7 @@ def column_statistics(X: Array, targets: Array, weights: Array, weighted: bool) 
 
 def _looks_centred(X: Array) -> bool:
     """A guess from one corner, to spare most uncentred data a pass that it could not use."""
-    corner = X[:_CORNER, :_CORNER]
+    corner = X[:_CORNER, :_CORNER].astype(float, copy=False)
     highest, lowest = corner.max(0), corner.min(0)
     return not (abs(highest + lowest) > _HARMLESS_OFFSET * (highest - lowest)).any()
 

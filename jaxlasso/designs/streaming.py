@@ -19,9 +19,9 @@ _BATCH = 2**22
 _MAX_ROWS = 2**14
 
 
-def batches(X: Array, rows: Array | None = None) -> Iterator[Any]:
+def batches(X: Array, rows: Array | None = None, min_rows: int = PRODUCT_ROWS) -> Iterator[Any]:
     """Indices that cover sorted `rows` (all by default). Runs are slices, which copy nothing."""
-    size = max(PRODUCT_ROWS, min(_BATCH // X.shape[1], _MAX_ROWS))
+    size = max(min_rows, min(_BATCH // X.shape[1], _MAX_ROWS))
     for start in range(0, len(X if rows is None else rows), size):
         if rows is None:
             yield slice(start, start + size)

@@ -19,8 +19,8 @@ from jaxlasso.api.solution import AdaptiveSolution, Solution
 from jaxlasso.backend.arrays import as_type
 from jaxlasso.backend.process import require_unforked
 from jaxlasso.backend.types import Array, replace, row_of
+from jaxlasso.designs.mapped import product_in_blocks
 from jaxlasso.designs.moments import Moments
-from jaxlasso.designs.streaming import batches
 from jaxlasso.estimators.caller import warn
 from jaxlasso.estimators.engine import Engine, devices_on, running
 from jaxlasso.estimators.invalid import explain_invalid, require_finite
@@ -227,7 +227,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 with jax.enable_x64(True):
                     products = np.asarray(jax.numpy.matmul(X, slopes, precision="highest"))
             elif isinstance(X, np.memmap):
-                products = np.concatenate([np.asarray(X[batch]) @ slopes for batch in batches(X)])
+                products = product_in_blocks(self.coef_, X.T).T
             else:
                 products = X @ slopes
             # A NaN in any column reaches its row's product, even through a coefficient of 0.

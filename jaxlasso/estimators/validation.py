@@ -16,6 +16,7 @@ from jaxlasso.backend.types import Array
 from jaxlasso.designs.entries import require_numbers
 from jaxlasso.designs.forms import devices_of
 from jaxlasso.designs.host_sparse import HostSparse
+from jaxlasso.designs.mapped import is_integer_map
 from jaxlasso.designs.moments import Moments, moments_of
 from jaxlasso.designs.streaming import moments_in_batches
 from jaxlasso.estimators.invalid import explain_invalid, require_finite
@@ -93,7 +94,7 @@ def _checked_matrix(estimator: Any, X: Any, *, reset: bool, keep_mapped: bool) -
         vars(estimator).pop("feature_names_in_", None)
         estimator.n_features_in_ = X.shape[1]
         return X
-    stays = is_on_device(X) or (keep_mapped and isinstance(X, np.memmap))
+    stays = is_on_device(X) or is_integer_map(X) or (keep_mapped and isinstance(X, np.memmap))
     if not (ready or isinstance(X, jax.Array) or scipy.sparse.issparse(X)):
         require_numbers("X", X, type(estimator).__name__)
     return validate_data(

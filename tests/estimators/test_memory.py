@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO
+from sklearn.base import clone
 
 import jaxlasso as jl
 from jaxlasso.backend import memory
@@ -52,3 +53,52 @@ def test_a_billion_sparse_columns_are_refused(form, monkeypatch):
         for fit in fits:
             with pytest.raises(MemoryError, match="1,073,741,824 columns"):
                 fit(X, H_Y)
+
+
+def _mapped(folder, shape, dtype, order="C"):
+    X = np.lib.format.open_memmap(folder / "X.npy", "w+", dtype, shape, order == "F")
+    # Values near the type's end, where a sum in that type would wrap around.
+    top = 1 if dtype is bool else min(np.iinfo(dtype).max, 30_000)
+    X[:] = top - np.random.default_rng(0).integers(2, size=shape, dtype=np.int8).astype(np.int16)
+    X.flush()
+    y = X[:, 0] - 2.0 * X[:, 1] + np.random.default_rng(1).normal(size=len(X)) / 10
+    return np.load(folder / "X.npy", mmap_mode="r"), y
+
+
+@pytest.mark.parametrize(("dtype", "order"), [(np.int8, "C"), (bool, "C"), (">u2", "F")])
+@pytest.mark.parametrize("shape", [(200, 20_000), (40_000, 100)])
+def test_a_map_of_integers_is_never_converted_whole(tmp_path, shape, dtype, order):
+    X, y = _mapped(tmp_path, shape, dtype, order)
+    floats, weights = np.array(X, float), np.arange(len(y)) % 3
+    for model, sample_weight in [
+        (jl.Lasso(0.1, fit_intercept=dtype is not bool), weights),
+        (jl.AdaptiveLassoCV(alphas=[0.01, 0.003], cv=2), None),
+        (jl.LassoCV(alphas=[0.2, 0.1], cv=[(np.arange(100), np.arange(100, len(y)))]), weights),
+    ]:
+        expected = clone(model).fit(floats, y, sample_weight)
+        # Rows of a tall map are read in batches of up to 16,384.
+        with allocating_under(floats.nbytes * (0.5 if shape[0] < shape[1] else 0.95)):
+            predictions = model.fit(X, y, sample_weight).predict(X)
+        assert expected.coef_.any()
+        np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-8, strict=True)
+        np.testing.assert_allclose(predictions, expected.predict(floats), atol=1e-6, strict=True)
+        np.testing.assert_allclose(
+            getattr(model, "mse_path_", 0), getattr(expected, "mse_path_", 0)
+        )
+
+
+def test_pure_functions_read_a_map_of_integers_in_place(tmp_path):
+    X, y = _mapped(tmp_path, (200, 20_000), np.int8)
+    expected = jl.solve_lasso(np.array(X, float), y, 0.1).coef
+    with allocating_under(8 * X.size / 2):
+        coef = jl.solve_lasso(X, y, 0.1).coef
+    np.testing.assert_allclose(coef, expected, atol=1e-8)
+
+
+def test_a_solver_that_copies_x_says_so_where_the_copy_cannot_fit(tmp_path, monkeypatch):
+    X, y = _mapped(tmp_path, (100, 200), np.int8)
+    model = jl.Lasso(0.1, solver="cd", tol=1e-12)
+    np.testing.assert_allclose(model.fit(X, y).coef_, jl.Lasso(0.1).fit(X, y).coef_, atol=1e-5)
+    monkeypatch.setattr(memory, "total_memory", lambda: 4 * X.size)
+    with pytest.raises(MemoryError, match='solver="auto"'):
+        model.fit(X, y)
