@@ -19,7 +19,7 @@ def is_integer_map(X: Any) -> bool:
     return isinstance(X, np.memmap) and holds_integers(X)
 
 
-def product_in_blocks(vectors: Array, X: Any) -> Array:
+def product_in_blocks(vectors: Array, X: Any) -> np.ndarray:
     """`vectors @ X`, for a host matrix that is converted a block at a time, in memory order."""
     X, dtype = np.asarray(X), np.result_type(vectors, X)
     axis = int(abs(X.strides[0]) < abs(X.strides[1]))

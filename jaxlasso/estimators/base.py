@@ -88,7 +88,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Where that device is missing, `device` stays the name of its platform."""
         super().__setstate__(state)
-        if (number := vars(self).pop("_device_id", None)) is not None:
+        if (number := self.__dict__.pop("_device_id", None)) is not None:
             self.device = next((d for d in devices_on(self.device) if d.id == number), self.device)
 
     def __sklearn_clone__(self) -> Self:
@@ -154,8 +154,8 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if not self.fit_intercept:
             fitted["intercept_"] = 0.0
         for stale in self._fitted_names:
-            vars(self).pop(stale, None)
-        vars(self).update(fitted, _fitted_names=tuple(fitted))
+            self.__dict__.pop(stale, None)
+        self.__dict__.update(fitted, _fitted_names=tuple(fitted))
 
     def _model(self, inputs: Inputs, **chosen: Any) -> Model:
         """The options, with `chosen` values for those that a search varies."""

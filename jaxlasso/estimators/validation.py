@@ -110,7 +110,7 @@ def _checked_matrix(estimator: Any, X: Any, *, reset: bool, keep_mapped: bool) -
     )
 
 
-def _checked_vector(estimator: Any, values: Any, name: str, n_rows: int) -> Array:
+def _checked_vector(estimator: Any, values: Any, name: str, n_rows: int) -> np.ndarray:
     values = np.asarray(values) if isinstance(values, jax.Array) else _unwrapped(values)
     if not (type(values) is np.ndarray and values.dtype in _FLOATS and values.ndim in (1, 2)):
         if not scipy.sparse.issparse(values):
