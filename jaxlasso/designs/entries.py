@@ -36,6 +36,9 @@ def _doubtful_columns(data: Any) -> Iterator[tuple[Any, np.ndarray]]:
         columns = zip(data.columns, types, strict=True)
         yield from ((label, np.asarray(data[label])) for label, t in columns if t in doubtful)
         return
+    # An array on disk, such as an HDF5 data set, is not read just to learn its type.
+    if getattr(getattr(data, "dtype", None), "kind", "O") in "biuf" and not np.ma.is_masked(data):
+        return
     # `asanyarray` would drop the masks of a list's rows.
     masked_rows = isinstance(data, list | tuple) and np.ma.MaskedArray in set(map(type, data))
     array = np.ma.array(data) if masked_rows else np.asanyarray(data)
