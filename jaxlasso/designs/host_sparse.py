@@ -9,8 +9,8 @@ import scipy.sparse
 from jaxlasso.backend.memory import require_room
 from jaxlasso.backend.types import Array
 
-# Numbers that a solve holds for each column, even an empty one.
-_NUMBERS_PER_COLUMN = 30
+# Numbers that one Lasso solve holds for each column, even an empty one. Other fits hold more.
+_NUMBERS_PER_COLUMN = 18
 
 
 def require_room_for_columns(n_columns: int) -> None:
