@@ -40,7 +40,7 @@ def as_matrix(X: Any) -> Matrix:
     # BCOO and BCSR. Naming them would mean importing `jax.experimental.sparse` for everyone.
     if hasattr(type(X), "nse"):
         return forms.from_jax_sparse(X)
-    if is_integer_map(X) and X.ndim == 2 and X.dtype.isnative:
+    if is_integer_map(X) and X.ndim == 2:
         return X
     if not isinstance(X, jax.Array):
         require_numbers("X", X)

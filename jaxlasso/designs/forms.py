@@ -70,6 +70,9 @@ def for_numpy(X: Matrix) -> Matrix:
 
 
 def for_jax(X: Matrix) -> Matrix:
+    if is_integer_map(X):
+        # JAX reads only the machine's own byte order.
+        return X.astype(X.dtype.newbyteorder("="), copy=False)
     return SparseMatrix.from_scipy(X.matrix) if isinstance(X, HostSparse) else X
 
 

@@ -66,7 +66,7 @@ def _mapped(folder, shape, dtype, order="C"):
 
 
 @pytest.mark.parametrize(("dtype", "order"), [(np.int8, "C"), (bool, "C"), (">u2", "F")])
-@pytest.mark.parametrize("shape", [(200, 20_000), (40_000, 100)])
+@pytest.mark.parametrize("shape", [(200, 20_000), (100_000, 100)])
 def test_a_map_of_integers_is_never_converted_whole(tmp_path, shape, dtype, order):
     X, y = _mapped(tmp_path, shape, dtype, order)
     floats, weights = np.array(X, float), np.arange(len(y)) % 3
@@ -76,8 +76,7 @@ def test_a_map_of_integers_is_never_converted_whole(tmp_path, shape, dtype, orde
         (jl.LassoCV(alphas=[0.2, 0.1], cv=[(np.arange(100), np.arange(100, len(y)))]), weights),
     ]:
         expected = clone(model).fit(floats, y, sample_weight)
-        # Rows of a tall map are read in batches of up to 16,384.
-        with allocating_under(floats.nbytes * (0.5 if shape[0] < shape[1] else 0.95)):
+        with allocating_under(floats.nbytes / 2):
             predictions = model.fit(X, y, sample_weight).predict(X)
         assert expected.coef_.any()
         np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-8, strict=True)
