@@ -222,7 +222,7 @@ class _Folded(RowDesign):
     def apply(self, coef: Array) -> Array:
         slopes = coef * self.scaling.inverse_norm
         if holds_integers(self.X):
-            products = product_in_blocks(slopes, self.X.T)
+            products: Array = product_in_blocks(slopes, self.X.T)
         else:
             products = slopes.astype(self.X.dtype, copy=False) @ self.X.T
         return products - (slopes @ self.scaling.offset)[..., None]
