@@ -70,10 +70,11 @@ def _unwrapped(data: Any) -> Any:
 
 
 def for_splitter(data: Any) -> Any:
-    """`X` or `y` in a form that can be indexed by row. A frame keeps its labels."""
+    """`X` or `y` as scikit-learn's `LassoCV` passes it on: an array, or sparse rows."""
     if scipy.sparse.issparse(data):
         return data.tocsr()
-    return _unwrapped(data) if hasattr(data, "shape") else np.asarray(data)
+    data = _unwrapped(data)
+    return data if isinstance(data, np.ndarray | jax.Array) else np.asarray(data, float)
 
 
 def is_on_device(X: Any) -> bool:

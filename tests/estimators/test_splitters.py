@@ -44,18 +44,19 @@ class BySign:
         yield np.flatnonzero(~above), np.flatnonzero(above)
 
 
-@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, scipy.sparse.coo_array])
+@pytest.mark.parametrize(
+    "form", [np.asarray, np.ndarray.tolist, pd.DataFrame, scipy.sparse.coo_array]
+)
 @pytest.mark.parametrize("read", [lambda X, y: X[:, [1]].sum(1), lambda X, y: y - y.mean()])
 def test_a_splitter_reads_the_data(form, read):
     ours, theirs = (model.fit(form(X), Y.tolist()) for model in _both(cv=BySign(read)))
     np.testing.assert_allclose(ours.mse_path_, theirs.mse_path_, 1e-6)
 
 
-def test_a_splitter_reads_a_frames_index_and_every_target():
-    frame = pd.DataFrame(X, index=pd.date_range("2020-01-01", periods=60)).add_prefix("x")
-    cv = BySign(lambda X, y: (X.index.month - 1) * X["x0"] * y[:, 1])
-    model = jl.LassoCV(alphas=ALPHAS, cv=cv).fit(frame, np.c_[Y, -Y])
-    expected = _both(cv=list(cv.split(frame, np.c_[Y, -Y])))[1].fit(X, Y)
+def test_a_splitter_reads_every_target():
+    cv = BySign(lambda X, y: X[:, 0] * y[:, 1])
+    model = jl.LassoCV(alphas=ALPHAS, cv=cv).fit(X, np.c_[Y, -Y])
+    expected = _both(cv=list(cv.split(X, np.c_[Y, -Y])))[1].fit(X, Y)
     np.testing.assert_allclose(model.mse_path_[0], expected.mse_path_, 1e-6)
 
 
