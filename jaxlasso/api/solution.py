@@ -6,9 +6,10 @@ import jax
 import numpy as np
 
 from jaxlasso.api.inputs import as_matrix
-from jaxlasso.backend.arrays import exact_numerics, shareable
+from jaxlasso.backend.arrays import exact_numerics, is_traced, shareable
 from jaxlasso.backend.types import pytree
 from jaxlasso.designs.forms import for_jax, linear_prediction
+from jaxlasso.designs.mapped import is_integer_map, product_in_blocks
 from jaxlasso.solvers.control import Status
 
 
@@ -45,6 +46,9 @@ class Solution:
             raise ValueError(
                 f"X has {X.shape[1]} columns, but the model was fitted on {self.coef.shape[-1]}."
             )
+        if is_integer_map(X) and not is_traced(self.coef):
+            products = product_in_blocks(np.asarray(self.coef), X.T)
+            return jax.numpy.asarray(products, self.coef.dtype) + self.intercept[..., None]
         if isinstance(X, np.ndarray):
             # JAX would wrap large integers around to 32 bits, and may read X after this returns.
             X = shareable(X if X.dtype.kind == "f" else X.astype(self.coef.dtype))

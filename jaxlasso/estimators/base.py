@@ -130,8 +130,10 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _fit_afresh(self, X: Any, y: Any, sample_weight: Any, **context: Any) -> Self:
         with self._fitting() as engine:
+            # Sandwich errors need each row's residual.
+            needs_rows = self._needs_rows or (sample_weight is not None and self.compute_inference)
             inputs, y_is_matrix = training_inputs(
-                self, X, y, sample_weight, reset=True, needs_rows=self._needs_rows
+                self, X, y, sample_weight, reset=True, needs_rows=bool(needs_rows)
             )
             inputs = engine.place(inputs, self.device, self._effort, stays=isinstance(X, jax.Array))
             self._fit_and_store(engine, inputs, y_is_matrix, **context)
