@@ -10,8 +10,8 @@ from jaxlasso.api.options import Model, require_one_of
 from jaxlasso.api.solution import Solution
 from jaxlasso.backend.types import Array
 from jaxlasso.designs.moments import Moments, moments_of
-from jaxlasso.estimators.base import one_target
 from jaxlasso.estimators.engine import Engine
+from jaxlasso.estimators.linear import one_target
 from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
 from jaxlasso.estimators.streaming import StreamingEstimator
 from jaxlasso.selection.criteria import NAMES, Criterion, Scoring, score_path

@@ -13,8 +13,8 @@ from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import Model, require_one_of
 from jaxlasso.api.solution import Solution
 from jaxlasso.backend.types import Array
-from jaxlasso.estimators.base import one_target
 from jaxlasso.estimators.engine import Engine
+from jaxlasso.estimators.linear import one_target
 from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
 from jaxlasso.estimators.validation import for_splitter
 from jaxlasso.selection.cross_validation import Rule, chosen_index, mean_and_error, validate_fold

@@ -13,8 +13,8 @@ from jaxlasso.api.options import Grid, Model, grid_from
 from jaxlasso.api.solution import Solution
 from jaxlasso.backend.memory import require_room
 from jaxlasso.backend.types import Array, row_of
-from jaxlasso.estimators.base import LinearEstimator
 from jaxlasso.estimators.engine import Engine
+from jaxlasso.estimators.linear import LinearEstimator
 from jaxlasso.selection.search import Curve, best_curve, extended, fit_path
 from jaxlasso.solvers.control import Status
 

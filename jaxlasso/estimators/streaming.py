@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.estimators.base import LinearEstimator
 from jaxlasso.estimators.caller import warn
+from jaxlasso.estimators.linear import LinearEstimator
 from jaxlasso.estimators.validation import batch_moments, prediction_matrix, training_inputs
 
 

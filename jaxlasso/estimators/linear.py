@@ -1,0 +1,168 @@
+"""What the regressors share: the course of a fit, prediction, and the summary."""
+
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+import scipy.sparse
+from sklearn import get_config
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.solution import AdaptiveSolution, Solution
+from jaxlasso.backend.arrays import as_type
+from jaxlasso.backend.process import require_unforked
+from jaxlasso.backend.types import Array, replace, row_of
+from jaxlasso.designs.mapped import product_in_blocks
+from jaxlasso.designs.moments import Moments
+from jaxlasso.estimators.base import Estimator
+from jaxlasso.estimators.engine import Engine
+from jaxlasso.estimators.invalid import require_finite
+from jaxlasso.estimators.validation import (
+    is_on_device,
+    prediction_matrix,
+    training_inputs,
+)
+from jaxlasso.inference.debiased import debias_selected
+from jaxlasso.inference.refit import refit_selected
+from jaxlasso.inference.request import checked_level, request_from
+from jaxlasso.inference.summary import Summary, Table
+
+
+class LinearEstimator(MultiOutputMixin, RegressorMixin, Estimator):
+    """A subclass stores its parameters, and defines `_fit`."""
+
+    _needs_rows: ClassVar[bool] = False
+    _ravels_y: ClassVar[bool] = False
+
+    # scikit-learn's own estimators are routed sample weights without having to ask.
+    __metadata_request__fit: ClassVar = {"sample_weight": True}
+    __metadata_request__partial_fit: ClassVar = {"sample_weight": True}
+    __metadata_request__score: ClassVar = {"sample_weight": True}
+
+    compute_inference: bool | str
+    # What the last fit stored, for the next to delete. Pickles from before 0.3 have no such list,
+    # and these are their only attributes that a fit may not replace.
+    _fitted_names: tuple[str, ...] = ("inference_", "moments_")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
+        """The fitted attributes, each with a leading axis over the targets."""
+        raise NotImplementedError
+
+    def _fit_afresh(self, X: Any, y: Any, sample_weight: Any, **context: Any) -> Self:
+        with self._fitting() as engine:
+            # Sandwich errors need each row's residual.
+            needs_rows = self._needs_rows or (sample_weight is not None and self.compute_inference)
+            inputs, y_is_matrix = training_inputs(
+                self, X, y, sample_weight, reset=True, needs_rows=bool(needs_rows)
+            )
+            inputs = engine.place(inputs, self.device, self._effort, stays=isinstance(X, jax.Array))
+            self._fit_and_store(engine, inputs, y_is_matrix, **context)
+        return self
+
+    def _fit_and_store(
+        self, engine: Engine, inputs: Inputs, y_is_matrix: bool, **context: Any
+    ) -> None:
+        fitted = self._fit(engine, inputs, **context)
+        if inputs.dtype != np.float64:
+            fitted = as_type(fitted, inputs.dtype)
+        if self.compute_inference:
+            fitted["inference_"] = self._infer(engine, inputs, fitted["coef_"])
+        if len(fitted["coef_"]) == 1:
+            # As in scikit-learn, one column of y is a vector everywhere but in the intercept.
+            kept = (
+                {"intercept_": fitted["intercept_"]} if y_is_matrix and not self._ravels_y else {}
+            )
+            fitted = {name: _only(value) for name, value in fitted.items()} | kept
+        if not self.fit_intercept:
+            fitted["intercept_"] = 0.0
+        for stale in self._fitted_names:
+            self.__dict__.pop(stale, None)
+        self.__dict__.update(fitted, _fitted_names=tuple(fitted))
+
+    def _attributes(self, solution: Solution, null_objective: Array) -> dict[str, Any]:
+        attributes = {
+            "alpha_": solution.alpha,
+            "coef_": solution.coef,
+            "intercept_": solution.intercept,
+            "n_iter_": solution.n_iter,
+            "dual_gap_": solution.gap * null_objective,
+        }
+        if isinstance(solution, AdaptiveSolution):
+            attributes |= {"pilot_coef_": solution.pilot_coef, "weights_": solution.weights}
+        return {name: np.array(value) for name, value in attributes.items()}
+
+    def _infer(self, engine: Engine, inputs: Inputs, coef: Array) -> Any:
+        method = refit_selected if self.compute_inference == "refit" else debias_selected
+        options = self.penalty_weights, self.fit_intercept
+        results = [
+            engine.run(method, one_target(inputs, target), request_from(len(row), row, *options))
+            for target, row in enumerate(coef)
+        ]
+        return jax.tree.map(lambda *fields: np.stack(fields), *results)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predictions for the rows of `X`, with a column per target if there are several."""
+        check_is_fitted(self)
+        X, slopes = prediction_matrix(self, X), self.coef_.T
+        with np.errstate(all="ignore"):
+            if is_on_device(X):
+                require_unforked()
+                with jax.enable_x64(True):
+                    products = np.asarray(jax.numpy.matmul(X, slopes, precision="highest"))
+            elif isinstance(X, np.memmap):
+                products = product_in_blocks(self.coef_, X.T).T
+            else:
+                products = X @ slopes
+            # A NaN in any column reaches its row's product, even through a coefficient of 0.
+            if not np.isfinite(products.sum()):
+                require_finite(self, "X", X)
+        return products + self.intercept_
+
+    @property
+    def sparse_coef_(self) -> Any:
+        """`coef_` as a sparse matrix, with a row per target."""
+        arrays = get_config().get("sparse_interface") == "sparray"
+        return (scipy.sparse.csr_array if arrays else scipy.sparse.csr_matrix)(
+            np.atleast_2d(self.coef_)
+        )
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The table of `inference_`, which needs `compute_inference`, at this `level`."""
+        check_is_fitted(self)
+        if not hasattr(self, "inference_"):
+            raise ValueError("summary() needs inference: set compute_inference=True and fit again.")
+        names, several = getattr(self, "feature_names_in_", None), self.coef_.ndim == 2
+        results, coef = self.inference_.at_level(checked_level(level)), np.atleast_2d(self.coef_)
+        intercepts = np.broadcast_to(self.intercept_, len(coef))
+        tables = [
+            Table.of(
+                self._title(target) + several * f", target {target}",
+                row_of(results, target) if several else results,
+                coef[target],
+                intercepts[target],
+                names,
+            )
+            for target in range(len(coef))
+        ]
+        return Summary(tables, results.method)
+
+    def _title(self, target: int) -> str:
+        return f"{type(self).__name__}, alpha = {np.ravel(self.alpha_)[target]:.4g}"
+
+
+def one_target(inputs: Inputs, target: int) -> Inputs:
+    if isinstance(inputs.X, Moments):
+        own = {name: getattr(inputs.X, name)[target] for name in ("y_mean", "xy", "yy")}
+        return replace(inputs, X=replace(inputs.X, **own))
+    return replace(inputs, y=inputs.y[target])
+
+
+def _only(values: Any) -> Any:
+    """The entry of the only target, as a plain number if it is one."""
+    value = values[0] if isinstance(values, list | np.ndarray) else row_of(values, 0)
+    return value.item() if isinstance(value, np.integer) else value
