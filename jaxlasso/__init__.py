@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from jaxlasso.estimators.criterion import AdaptiveLassoIC, LassoIC
     from jaxlasso.estimators.cross_validated import AdaptiveLassoCV, ElasticNetCV, LassoCV
     from jaxlasso.estimators.fixed_alpha import AdaptiveLasso, ElasticNet, Lasso
+    from jaxlasso.estimators.stability import StabilitySelection
     from jaxlasso.plots import plot_coefficients as plot_coefficients
     from jaxlasso.plots import plot_path as plot_path
     from jaxlasso.plots import plot_selection as plot_selection
@@ -55,6 +56,7 @@ __all__ = [
     "Problem",
     "Solution",
     "SparseMatrix",
+    "StabilitySelection",
     "State",
     "Status",
     "adaptive_lasso_path",
@@ -83,6 +85,7 @@ _LAZY = {
     "estimators.fixed_alpha": ("Lasso", "ElasticNet", "AdaptiveLasso"),
     "estimators.cross_validated": ("LassoCV", "ElasticNetCV", "AdaptiveLassoCV"),
     "estimators.criterion": ("LassoIC", "AdaptiveLassoIC"),
+    "estimators.stability": ("StabilitySelection",),
     "plots": ("plot_path", "plot_selection", "plot_coefficients", "plot_stability"),
 }
 

@@ -80,6 +80,15 @@ def test_a_criterion_a_second_target_and_an_empty_model():
     assert jl.plot_coefficients(model, target=1).get_title() == "No feature was selected"
 
 
+def test_the_stable_features():
+    selector = jl.StabilitySelection(3, n_subsamples=20, random_state=0)
+    ax = jl.plot_stability(selector.fit(pd.DataFrame(X, columns=NAMES), y), max_features=5)
+    shown = [NAMES.index(label.get_text()) for label in ax.get_yticklabels()]
+    assert [bar.get_width() for bar in ax.patches] == selector.frequencies_[shown].tolist()
+    assert selector.frequencies_[shown].tolist() == sorted(selector.frequencies_)[-len(shown) :]
+    assert ax.lines[0].get_xdata()[0] == 0.75
+
+
 def test_pure_results():
     X, y = simulated(30, 8)
     result = jl.cross_validate(X, y, [0.1, 0, 1.0], folds=3)
@@ -93,7 +102,9 @@ def test_pure_results():
     np.testing.assert_allclose(ends, np.sort(abs(fold.coef[1]) * X.std(0)))
 
 
-@pytest.mark.parametrize("plot", ["plot_path", "plot_selection", "plot_coefficients"])
+@pytest.mark.parametrize(
+    "plot", ["plot_path", "plot_selection", "plot_coefficients", "plot_stability"]
+)
 def test_the_wrong_kind_of_model_is_named(plot):
     with pytest.raises(ValueError, match="This Lasso has no"):
         getattr(jl, plot)(jl.Lasso().fit(*simulated(30, 8)))

@@ -34,6 +34,8 @@ _RANGES = {
     "tol": (0, math.inf),
     "max_iter": (1, math.inf),
     "alphas": (0, math.inf),
+    "false_selections": (0, math.inf),
+    "threshold": (0.5, 1),
     "eps": (math.ulp(0), 1),
 }
 
@@ -49,7 +51,9 @@ def check_numbers(parameters: dict[str, Any]) -> None:
         single = isinstance(value, numbers.Real)
         values: Any = [value] if single else as_numbers(name, value, shape=None).ravel().tolist()
         if not values or not all(low <= x <= high and math.isfinite(x) for x in values):
-            bounds = f"at least {low}" if high == math.inf else f"between {low:.0f} and {high}"
+            bounds = (
+                f"at least {low}" if high == math.inf else f"between {round(low, 1):g} and {high}"
+            )
             raise ValueError(f"{name} must be finite and {bounds}, not {value!r}.")
     inference = parameters.get("compute_inference", False)
     if not (isinstance(inference, bool | np.bool_) or str(inference) == "refit"):

@@ -1,0 +1,152 @@
+"""The selector that keeps the features which most halves of the rows agree on."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.options import as_count, as_flag
+from jaxlasso.backend.types import replace
+from jaxlasso.estimators.base import Estimator
+from jaxlasso.estimators.engine import Engine
+from jaxlasso.estimators.invalid import explain_invalid
+from jaxlasso.estimators.validation import training_inputs
+from jaxlasso.selection import stability
+from jaxlasso.selection.search import fit_path
+from jaxlasso.solvers.control import Status
+
+
+class StabilitySelection(SelectorMixin, Estimator):
+    """Keep the features that are among the first to enter the path on most halves of the rows.
+
+    On average, at most `false_selections` of those kept are noise (Meinshausen and Bühlmann 2010).
+    That takes rows to be independent, and noise features to be about equally likely to enter.
+    Parameters that are not described here are `AdaptiveLasso`'s.
+
+    Args:
+        false_selections: The mean number of false selections to accept. A larger one lets each
+            half pick more features.
+        threshold: The share of the halves that must pick a feature. It is above 0.5.
+        n_subsamples: The number of halves. They are drawn in disjoint pairs.
+        adaptive: Whether to use the Adaptive Lasso's path. Each half fits its own pilot.
+        penalty_weights: A free feature is always kept, and does not count towards the bound.
+        standardize: True by default, so that a column's units give it no advantage.
+        random_state: A seed or a `RandomState`, for the halves.
+
+    Attributes:
+        frequencies_: The share of the halves that picked each feature.
+        threshold_: The share that `get_support` and `transform` ask for.
+        n_picked_: The most features that each half picked. Its path stopped there.
+        bound_: The bound on the mean number of false selections: `false_selections` or less.
+        n_iter_: The most rounds that any alpha took.
+
+    Examples:
+        >>> X, noise = np.split(np.random.default_rng(0).normal(size=(80, 201)), [200], axis=1)
+        >>> y = 2 * X[:, 0] - 2 * X[:, 7] + noise[:, 0]
+        >>> StabilitySelection(random_state=0).fit(X, y).get_support(indices=True).tolist()
+        [0, 7]
+    """
+
+    _effort = 100
+    solver = "auto"
+    stopping = "gap"
+
+    false_selections: float
+    threshold: float
+    n_subsamples: int
+    adaptive: bool
+    random_state: Any
+
+    def __init__(
+        self,
+        false_selections: float = 1.0,
+        *,
+        threshold: float = 0.75,
+        n_subsamples: int = 100,
+        adaptive: bool = False,
+        nu: float = 1.0,
+        weight_eps: float | None = None,
+        pilot: Any = "ridge",
+        pilot_alpha: float = 0.01,
+        l1_ratio: float = 1.0,
+        penalty_weights: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        positive: bool = False,
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        random_state: Any = None,
+        device: Any = "auto",
+        gpu_memory_cleanup: bool = False,
+        verbose: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    @property
+    def _adaptive(self) -> bool:
+        return as_flag("adaptive", self.adaptive)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Count how often each column of `X` is picked for the one target `y`."""
+        with self._fitting() as engine:
+            inputs, _ = training_inputs(self, X, y, None, reset=True, needs_rows=True)
+            self._check(inputs)
+            inputs = engine.place(inputs, self.device, self._effort, stays=isinstance(X, jax.Array))
+            self._fit(engine, replace(inputs, y=inputs.y[0]))
+        return self
+
+    def _check(self, inputs: Inputs) -> None:
+        name, n_rows = type(self).__name__, inputs.X.shape[0]
+        as_count("n_subsamples", self.n_subsamples, least=2)
+        if self.threshold <= 0.5:
+            raise ValueError("threshold must be above 0.5: at 0.5 there is no bound.")
+        if self.l1_ratio == 0:
+            raise ValueError("l1_ratio must be above 0: a ridge fit selects nothing.")
+        if inputs.n_targets > 1:
+            raise ValueError(f"{name} takes one target, but y has {inputs.n_targets} columns.")
+        if n_rows < 4:
+            raise ValueError(f"{name} needs two rows in each half, but X has {n_rows} sample(s).")
+
+    def _fit(self, engine: Engine, inputs: Inputs) -> None:
+        model, n_rows = self._model(inputs), inputs.X.shape[0]
+        candidates, free, valid = engine.run(stability.candidate_features, inputs, model)
+        if not valid:
+            explain_invalid(self, inputs)
+        n_candidates, threshold = int(candidates.sum()), self.threshold
+        n_picked = stability.allowed_support(self.false_selections, threshold, n_candidates, n_rows)
+        if not n_picked:
+            raise ValueError(
+                f"With {n_candidates} feature(s) to choose from, false_selections="
+                f"{self.false_selections:g} lets a half pick none. Raise it, or threshold."
+            )
+
+        control = replace(self._control(inputs), max_support=n_picked + int(free.sum()))
+        grid, random = stability.grid_for(model), check_random_state(self.random_state)
+        counts, statuses, self.n_iter_ = np.zeros(inputs.n_features), [], 0
+        engine.expect(self.n_subsamples * grid.count)
+        for half in stability.halves(n_rows, self.n_subsamples, random):
+            rows = replace(inputs, sample_weight=half)
+            fitted = engine.run(fit_path, rows, model, grid, control, solves=grid.count)
+            picked, n_alphas = stability.first_to_enter(fitted, candidates, n_picked)
+            counts[picked] += 1
+            statuses.append(fitted.solution.status[:n_alphas])
+            self.n_iter_ = max(self.n_iter_, int(fitted.solution.n_iter.max()))
+        status = np.concatenate(statuses)
+        self._check_status(inputs, status[status != Status.MAX_SUPPORT])
+
+        self.frequencies_ = np.where(free, 1, counts / self.n_subsamples)
+        self.threshold_, self.n_picked_ = threshold, n_picked
+        self.bound_ = stability.false_selection_bound(n_picked, threshold, n_candidates)
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.frequencies_ >= self.threshold_
