@@ -22,6 +22,7 @@ TASKS = {
     "docs": (["-e", ".", "--group", "docs"], [["mkdocs", "build", "--strict", "--quiet"]]),
     "benchmark": (["-e", ".[notebook]", "--group", "benchmark"], [["benchmarks"]]),
     "resources": (["-e", ".", "--group", "benchmark"], [["benchmarks.resources"]]),
+    "rates": (["-e", "."], [["benchmarks.rates"]]),
     "zou": (["-e", "."], [["benchmarks.zou"]]),
 }
 

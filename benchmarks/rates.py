@@ -90,24 +90,22 @@ def _without_copies(X):
 
 
 def designs(folder):
-    """The last five played no part in choosing the methods or their constants."""
+    """The last four played no part in choosing the methods or their constants."""
     rng = np.random.default_rng(4)
     yield "Correlation 0.5^distance", correlated(100, 300, 0.5, 5)[0]
     for name in ("eyedata", "riboflavin", "gasoline") if folder else ():
         yield name, np.load(folder / f"{name}.npz")["X"]
+    yield "Breast cancer", load_breast_cancer().data
     yield (
         "Five factors",
         rng.normal(size=(120, 5)) @ rng.normal(size=(5, 400)) + 2 * rng.normal(size=(120, 400)),
     )
-    yield "Breast cancer", load_breast_cancer().data
     yield "Digits", _without_copies(load_digits().data[:70])
     if folder:
         yield "wheat", _without_copies(np.load(folder / "wheat.npz")["X"][:200, :600])
         counts = scipy.sparse.load_npz(folder / "we8there.npz").tocsr()[:400]
-        yield (
-            "we8there",
-            _without_copies(counts[:, np.argsort(-(counts != 0).sum(0).flat, stable=True)[:500]]),
-        )
+        commonest = np.argsort(-(counts != 0).toarray().sum(0), stable=True)[:500]
+        yield "we8there", _without_copies(counts[:, commonest])
 
 
 def main():
@@ -137,8 +135,8 @@ def main():
             )
             row(name, on_noise[:2], inference_rates(X, 3, runs), weighted)
         else:
-            adaptive = stability_rates(X, 3, runs, adaptive=True)
-            row(name, stability_rates(X, 0, runs)[0], stability_rates(X, 3, runs), adaptive)
+            plain = stability_rates(X, 3, runs, adaptive=False)
+            row(name, stability_rates(X, 0, runs)[0], stability_rates(X, 3, runs), plain)
 
 
 if __name__ == "__main__":

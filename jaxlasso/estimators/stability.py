@@ -32,10 +32,13 @@ class StabilitySelection(SelectorMixin, Estimator):
             half pick more features.
         threshold: The share of the halves that must pick a feature. It is above 0.5.
         n_subsamples: The number of halves. They are drawn in disjoint pairs.
-        adaptive: Whether to use the Adaptive Lasso's path. Each half fits its own pilot.
+        weakness: Each half divides each feature's penalty by a random number between this and 1,
+            so that no stand-in for a signal is always picked. 1 turns that off.
+        adaptive: Whether to use the Adaptive Lasso's path, which is less easily misled by
+            correlated columns than the Lasso's. Each half fits its own pilot.
         penalty_weights: A free feature is always kept, and does not count towards the bound.
         standardize: True by default, so that a column's units give it no advantage.
-        random_state: A seed or a `RandomState`, for the halves.
+        random_state: A seed or a `RandomState`, for the halves and their penalties.
 
     Attributes:
         frequencies_: The share of the halves that picked each feature.
@@ -58,6 +61,7 @@ class StabilitySelection(SelectorMixin, Estimator):
     false_selections: float
     threshold: float
     n_subsamples: int
+    weakness: float
     adaptive: bool
     random_state: Any
 
@@ -67,7 +71,8 @@ class StabilitySelection(SelectorMixin, Estimator):
         *,
         threshold: float = 0.75,
         n_subsamples: int = 100,
-        adaptive: bool = False,
+        weakness: float = 0.7,
+        adaptive: bool = True,
         nu: float = 1.0,
         weight_eps: float | None = None,
         pilot: Any = "ridge",
@@ -135,7 +140,8 @@ class StabilitySelection(SelectorMixin, Estimator):
         engine.expect(self.n_subsamples * grid.count)
         for half in stability.halves(n_rows, self.n_subsamples, random):
             rows = replace(inputs, sample_weight=half)
-            fitted = engine.run(fit_path, rows, model, grid, control, solves=grid.count)
+            own = stability.randomised(model, candidates, self.weakness, random)
+            fitted = engine.run(fit_path, rows, own, grid, control, solves=grid.count)
             picked, n_alphas = stability.first_to_enter(fitted, candidates, n_picked)
             counts[picked] += 1
             statuses.append(fitted.solution.status[:n_alphas])

@@ -35,6 +35,7 @@ _RANGES = {
     "max_iter": (1, math.inf),
     "alphas": (0, math.inf),
     "false_selections": (0, math.inf),
+    "weakness": (math.ulp(0), 1),
     "threshold": (0.5, 1),
     "eps": (math.ulp(0), 1),
 }

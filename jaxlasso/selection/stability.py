@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import Grid, Model
-from jaxlasso.backend.types import Array
+from jaxlasso.backend.types import Array, replace
 from jaxlasso.selection.search import FittedPath
 
 
@@ -50,6 +50,16 @@ def halves(n_rows: int, count: int, random: np.random.RandomState) -> Iterator[A
         if index % 2 == 0:
             half_of_row = random.permutation(n_rows) // (n_rows // 2)
         yield (half_of_row == index % 2).astype(float)
+
+
+def randomised(
+    model: Model, candidates: Array, weakness: float, random: np.random.RandomState
+) -> Model:
+    """The model with each candidate's penalty divided by a number between `weakness` and 1."""
+    given = model.penalty.weights
+    weights = np.ones(len(candidates)) if given is None else np.array(given)
+    weights[candidates] /= random.uniform(weakness, 1, np.count_nonzero(candidates))
+    return replace(model, penalty=replace(model.penalty, weights=weights))
 
 
 def first_to_enter(fitted: FittedPath, candidates: Array, count: int) -> tuple[Array, int]:

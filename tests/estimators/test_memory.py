@@ -90,8 +90,17 @@ def test_pure_functions_read_a_map_of_integers_in_place(tmp_path):
     X, y = _mapped(tmp_path, (200, 20_000), np.int8)
     expected = jl.solve_lasso(np.array(X, float), y, 0.1).coef
     with allocating_under(8 * X.size / 2):
-        coef = jl.solve_lasso(X, y, 0.1).coef
-    np.testing.assert_allclose(coef, expected, atol=1e-8)
+        solution = jl.solve_lasso(X, y, 0.1)
+        predictions = solution.predict(X)
+    np.testing.assert_allclose(solution.coef, expected, atol=1e-8)
+    np.testing.assert_allclose(predictions, solution.predict(np.array(X, float)), atol=1e-8)
+
+
+def test_a_weighted_map_gets_the_same_inference_as_an_array(tmp_path):
+    X, y = _mapped(tmp_path, (300, 5), np.int8)
+    model, weights = jl.LassoIC(compute_inference=True), np.linspace(1, 9, 300)
+    expected = model.fit(np.array(X), y, weights).inference_.stderr
+    np.testing.assert_allclose(model.fit(X, y, weights).inference_.stderr, expected)
 
 
 def test_a_solver_that_copies_x_says_so_where_the_copy_cannot_fit(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from sklearn.utils import estimator_checks
 import jaxlasso as jl
 from benchmarks.rates import stability_rates
 from tests import oracles
-from tests.datasets import simulated
+from tests.datasets import real, simulated
 
 
 def by_lars(X, y, adaptive, n_picked, n_subsamples):
@@ -21,6 +21,7 @@ def by_lars(X, y, adaptive, n_picked, n_subsamples):
         for rows in (half_of_row == 0, half_of_row == 1):
             Z, target = X[rows] - X[rows].mean(0), y[rows] - y[rows].mean()
             scale = abs(oracles.ridge_pilot(Z, target, 0.01)) if adaptive else 1 / Z.std(0)
+            scale *= random.uniform(0.7, 1, X.shape[1])
             active = lars_path(Z * scale, target, method="lasso", max_iter=3 * n_picked)[2] != 0
             counts[np.argsort(np.where(active.any(1), active.argmax(1), 99))[:n_picked]] += 1
     return counts / n_subsamples
@@ -64,6 +65,12 @@ def test_false_selections_stay_within_the_bound(n_signals):
     assert found >= 0.9 or not n_signals
 
 
+def test_the_bound_holds_on_spectra_whose_neighbours_stand_in_for_each_other():
+    X = real("gasoline")[0]
+    assert stability_rates(X, 3, runs=8, n_subsamples=30, adaptive=False)[0] <= 1
+
+
+@pytest.mark.filterwarnings("ignore:No features were selected")
 def test_as_a_scikit_learn_selector():
     results = estimator_checks.check_estimator(jl.StabilitySelection(2, n_subsamples=4))
     assert {result["status"] for result in results} == {"passed"}
