@@ -3,8 +3,9 @@
 _MAX_SECONDS = 3600
 # Least squares on k columns takes this many seconds for each of k cubed.
 _SECONDS_PER_CUBE = 1e-10
-# Debiasing one feature takes this many for each stored entry of X.
-_SECONDS_PER_ENTRY = 5e-8
+# Debiasing one feature takes this many for each stored entry of X, and for each column.
+_SECONDS_PER_ENTRY = 2e-8
+_SECONDS_PER_COLUMN = 1e-6
 
 
 def require_time_for_least_squares(n_columns: int) -> None:
@@ -12,9 +13,9 @@ def require_time_for_least_squares(n_columns: int) -> None:
     _require_time(_SECONDS_PER_CUBE * n_columns**3, job, "Select fewer, with a larger alpha.")
 
 
-def require_time_for_debiasing(n_reported: int, n_entries: int) -> None:
+def require_time_for_debiasing(n_reported: int, n_entries: int, n_columns: int) -> None:
     _require_time(
-        _SECONDS_PER_ENTRY * n_reported * n_entries,
+        n_reported * (_SECONDS_PER_ENTRY * n_entries + _SECONDS_PER_COLUMN * n_columns),
         f"Debiasing {n_reported:,} features, each by a Lasso on {n_entries:,} entries of X,",
         "Fit without compute_inference, and pass `debiased_inference` only the features that "
         "matter most: its p-values hold for any of them.",
