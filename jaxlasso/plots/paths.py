@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from jaxlasso.api.execution import call
 from jaxlasso.api.inputs import Inputs
@@ -44,8 +44,12 @@ def _alpha_axes(ax: Axes, alphas: np.ndarray, sizes: np.ndarray) -> None:
         ax.set_xscale("symlog", linthresh=positive.min(initial=1))
     ax.autoscale_view()
     ax.xaxis.set_inverted(True)
-    if positive.max(initial=0) > 10 * positive.min(initial=np.inf):
+    decades = np.ptp(np.log10(positive)) if len(positive) else 0
+    if decades > 1:
         ax.xaxis.set_minor_formatter(NullFormatter())
+    if 1 < decades < 2 and len(positive) == len(alphas):
+        # Powers of ten alone might label a single place.
+        ax.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}")
     ax.set_xlabel("alpha")
 
     places = np.ravel(ax.xaxis.get_transform().transform(alphas))
