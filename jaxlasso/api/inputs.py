@@ -184,6 +184,15 @@ class Inputs:
         return self.X.shape[0] if self.sample_weight is None else (self.sample_weight > 0).sum()
 
     @property
+    def effective_rows(self) -> Any:
+        """Kish's count: as many rows of equal weight would give a mean that is as precise."""
+        if isinstance(self.X, Moments):
+            return self.X.effective_rows
+        if self.sample_weight is None:
+            return self.X.shape[0]
+        return 1 / ((self.sample_weight / self.weight) ** 2).sum()
+
+    @property
     def weight(self) -> Any:
         """The sum of the sample weights."""
         if isinstance(self.X, Moments):

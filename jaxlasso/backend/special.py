@@ -14,8 +14,10 @@ from jaxlasso.backend.arrays import on_host
 from jaxlasso.backend.types import Array
 
 
-def log_gamma(x: Array) -> Array:
-    return (scipy.special if on_host(x) else jax.scipy.special).gammaln(x)
+def log_choose(n: Any, k: Array) -> Array:
+    """The log of the binomial coefficient."""
+    log_gamma = (scipy.special if on_host(k) else jax.scipy.special).gammaln
+    return log_gamma(0 * k + n + 1) - log_gamma(k + 1) - log_gamma(n - k + 1)
 
 
 def from_scipy(function: Callable[..., Any], parameter: Array, x: Array) -> Array:

@@ -30,6 +30,7 @@ class Moments:
         xy: The covariance of each column with `y`.
         yy: The variance of `y`.
         heaviest: The largest row weight.
+        effective_rows: Kish's count: as many rows of equal weight give a mean that is as precise.
     """
 
     weight: Scalar
@@ -40,11 +41,13 @@ class Moments:
     xy: Array
     yy: Array
     heaviest: Scalar
+    effective_rows: Scalar
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Format 1 did not keep the largest weight. Its rows count as equally heavy.
+        # Format 1 kept only the sum of the weights. Its rows count as equally heavy.
         if "heaviest" not in state:
-            state = state | {"heaviest": divide(state["weight"], state["n_rows"])}
+            rows = state["n_rows"]
+            state = state | {"heaviest": divide(state["weight"], rows), "effective_rows": rows}
         vars(self).update(state)
 
     @exact_numerics
@@ -62,6 +65,7 @@ class Moments:
         # Stepping from the heavier side's mean keeps it exact when the other side is empty.
         x_mean = xp.where(own >= theirs, self.x_mean + theirs * dx, other.x_mean - own * dx)
         y_mean = xp.where(own >= theirs, self.y_mean + theirs * dy, other.y_mean - own * dy)
+        squares = divide(own**2, self.effective_rows) + divide(theirs**2, other.effective_rows)
         return type(self)(
             weight=weight,
             n_rows=self.n_rows + other.n_rows,
@@ -71,6 +75,7 @@ class Moments:
             xy=own * self.xy + theirs * other.xy + (own * theirs * dy)[..., None] * dx,
             yy=own * self.yy + theirs * other.yy + own * theirs * dy**2,
             heaviest=xp.maximum(self.heaviest, other.heaviest),
+            effective_rows=divide(1, squares),
         )
 
     @exact_numerics
@@ -107,6 +112,7 @@ def moments_of(X: Array | Sparse, y: Array, sample_weight: Array | None) -> Mome
         xy=xy,
         yy=(centred * weights * centred).sum(-1),
         heaviest=given.max(),
+        effective_rows=divide(1, weights @ weights),
     )
 
 

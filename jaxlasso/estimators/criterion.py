@@ -15,7 +15,7 @@ from jaxlasso.estimators.linear import one_target
 from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
 from jaxlasso.estimators.streaming import StreamingEstimator
 from jaxlasso.selection.criteria import NAMES, Criterion, Scoring, score_path
-from jaxlasso.solvers.control import SolverName, Stopping
+from jaxlasso.solvers.control import SolverName, Status, Stopping
 
 # A longer grid must lower the criterion by this much. One more feature costs at least 2.
 _WORTHWHILE_GAIN = 0.01
@@ -29,11 +29,12 @@ def _shared_moments(inputs: Inputs) -> Moments | None:
 
 class _CriterionJudge(Judge):
     def __init__(self, engine: Engine, inputs: Inputs, criterion: Criterion) -> None:
-        self.engine, self.scoring = engine, Scoring(criterion)
+        self.engine, self.criterion = engine, criterion
         self.inputs = dataclasses.replace(inputs, moments=engine.run(_shared_moments, inputs))
 
     def scores(self, model: Model, path: Solution) -> tuple[Array, Array]:
-        scores = self.engine.run(score_path, self.inputs, path, self.scoring)
+        scoring = Scoring(model.penalty.weights, self.criterion)
+        scores = self.engine.run(score_path, self.inputs, path, scoring)
         return scores[:, None], path.status
 
     def worthwhile_gain(self, score: Array) -> Array | float:
@@ -53,6 +54,14 @@ class CriterionEstimator(SearchEstimator, StreamingEstimator):
             inputs,
             lambda target: _CriterionJudge(engine, one_target(inputs, target), self.criterion),
         )
+
+    def _choose(self, curve: Curve) -> int:
+        if (curve.scores == np.inf).all() and (curve.status != Status.MAX_SUPPORT).any():
+            raise ValueError(
+                f"At each of its alphas, {type(self).__name__} has so many features that they use "
+                "up the rows. Give it larger alphas, or a number of them to space for itself."
+            )
+        return super()._choose(curve)
 
     def _curve_attributes(self, best: Curve, curves: list[Curve]) -> dict[str, Any]:
         return {

@@ -51,6 +51,12 @@ class Data:
         """The rows if they are at hand, and otherwise the summary."""
         return self.rows or (self.design, self.loss)
 
+    def feature_roles(self, penalty_weights: Array | None) -> tuple[Array, Array]:
+        """The features that compete to enter a model, and the free ones. Neither are constant."""
+        varies = self.design.scaling.norm > 0
+        weights = 1.0 if penalty_weights is None else penalty_weights
+        return varies & (weights > 0) & (weights < np.inf), varies & (weights == 0)
+
     @jit_on_device
     def summarised(self) -> Self:
         """The same data by its Gram matrix, if that is smaller."""

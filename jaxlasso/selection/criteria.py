@@ -9,15 +9,13 @@ from jax.typing import ArrayLike
 
 from jaxlasso.api.execution import call
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.api.options import require_one_of
+from jaxlasso.api.options import as_optional, require_one_of
 from jaxlasso.api.solution import Solution
-from jaxlasso.backend.arrays import divide, namespace, root
+from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.flow import cond
-from jaxlasso.backend.special import log_gamma
-from jaxlasso.backend.types import Array, pytree, static
-from jaxlasso.designs.base import RowDesign
-from jaxlasso.objective.data import Data
-from jaxlasso.selection.refit_errors import refit_errors
+from jaxlasso.backend.special import log_choose
+from jaxlasso.backend.types import Array, PerFeature, pytree, static
+from jaxlasso.selection.g_prior import g_prior_bic
 from jaxlasso.solvers.control import Status
 
 Criterion = Literal["auto", "aic", "bic", "mbic", "ebic"]
@@ -29,91 +27,48 @@ NAMES = {"auto": "g-prior BIC", "aic": "AIC", "bic": "BIC", "mbic": "mBIC", "ebi
 # share of them and this many more.
 _SPARE_SHARE = 0.1
 _SPARE_ROWS = 5
-# The most that shrinkage adds to a score: enough to pick the least shrunk model of one support, and
-# too little to sway the choice between supports.
-_SHRINKAGE_COST = 0.25
-# Rows on the scale of unit columns are equal if they differ by no more than this.
-_SAME_ROW = 1e-10
 
 
 @pytree
 class Scoring:
+    penalty_weights: PerFeature | None
     criterion: Criterion = static()
 
 
-def _log_choose(p: int, k: Array) -> Array:
-    return log_gamma(k * 0 + p + 1) - log_gamma(k + 1) - log_gamma(p - k + 1)
-
-
-def _published(criterion: Criterion, error: Array, k: Array, n: Array, p: int) -> Array:
-    xp, bic = namespace(k), k * namespace(k).log(n)
+def _published(
+    criterion: Criterion, n: Array, coef: Array, error: Array, candidates: Array, free: Array
+) -> Array:
+    xp, p = namespace(error), len(free)
+    k, n_free = (coef != 0).sum(-1).astype(error.dtype), free.sum()
+    bic = k * xp.log(n)
     penalty = {
         "aic": 2 * k,
         "bic": bic,
         "mbic": bic * max(math.log(math.log(max(p, 2))), 1),
-        "ebic": bic + 2 * _log_choose(p, k),
+        "ebic": bic + 2 * log_choose(p, k),
     }[criterion]
     # These formulas fall without bound as a model uses up the rows.
-    may_interpolate = (p > (1 - _SPARE_SHARE) * n - _SPARE_ROWS) & (k > n / 2)
-    return xp.where(may_interpolate, np.inf, n * xp.log(error) + penalty)
-
-
-def _distinct_rows(data: Data) -> Array:
-    """How many rows of `X` and `y` differ, by one arbitrary combination of their columns."""
-    design, loss = data.most_exact
-    if not isinstance(design, RowDesign):
-        return data.n_rows
-    xp, dtype = namespace(design.weights), design.weights.dtype
-    keys = design.apply(xp.cos(xp.arange(design.n_features, dtype=dtype)))
-    keys += divide(loss.target, root(loss.null_value))
-    keys = xp.sort(xp.where(design.weights > 0, keys, np.nan))
-    return 1 + (xp.diff(keys) > _SAME_ROW).sum().astype(dtype)
-
-
-def _g_prior_bic(data: Data, supports: Array, error: Array, floor: Array) -> Array:
-    """Minus twice the log of each support's posterior odds against the empty model.
-
-    The likelihood is the exact one under Zellner's g-prior, of which BIC is the limit for many
-    rows. Unlike BIC it gives no credit for fitting the last few.
-    """
-    xp, p, distinct = namespace(error), supports.shape[-1], _distinct_rows(data)
-    # Where the features can fit every row, fitting a repeat of one is no evidence.
-    n = xp.where(p >= distinct, distinct, data.n_rows)
-    k, m = supports.sum(-1).astype(error.dtype), n - data.fit_intercept
-    allowed = (k == 0) | (k <= m - 2)
-    k = k * allowed
-    null_error = xp.maximum(2 * data.loss.null_value, floor)
-    refitted = xp.clip(refit_errors(data, supports & allowed[:, None]), floor, null_error)
-    unexplained = refitted / null_error
-
-    # The g that suits the data best is the F statistic less 1. At least n, it penalises like BIC.
-    g = xp.maximum(n, divide((1 - unexplained) * (m - k), unexplained * k) - 1)
-    fit = m * xp.log1p(g * unexplained) - (m - k) * xp.log1p(g)
-    # EBIC's count of models. Where features outnumber rows, its full weight would miss too much.
-    weight = 1 + xp.minimum(xp.log(n) / math.log(max(p, 2)), 1)
-    search = weight * _log_choose(p, xp.minimum(k, p // 2))
-    shrinkage = xp.log(xp.maximum(error / refitted, 1))
-    return xp.where(allowed, fit + search + _SHRINKAGE_COST * shrinkage / (1 + shrinkage), np.inf)
+    crowded = candidates.sum() + n_free > (1 - _SPARE_SHARE) * n - _SPARE_ROWS
+    too_many = ((coef != 0) & candidates).sum(-1) > xp.maximum(n - n_free, 0) / 2
+    return xp.where(crowded & too_many, np.inf, n * xp.log(error) + penalty)
 
 
 def score_path(inputs: Inputs, path: Solution, scoring: Scoring) -> Array:
-    coef, intercept, xp = path.coef, path.intercept, namespace(path.coef)
-    floor = inputs.error_floor + xp.finfo(coef.dtype).tiny
-    error = xp.maximum(inputs.mean_squared_error(coef, intercept), floor)
-    solved = path.status != Status.MAX_SUPPORT.value
+    xp, solved = namespace(path.coef), path.status != Status.MAX_SUPPORT.value
+    floor = inputs.error_floor + xp.finfo(path.coef.dtype).tiny
+    error = xp.maximum(inputs.mean_squared_error(path.coef, path.intercept), floor)
+    models = xp.atleast_2d(path.coef * solved[..., None]), xp.atleast_1d(error)
 
-    def by_refits(fit_intercept: bool) -> Array:
-        supports = xp.atleast_2d((coef != 0) & solved[..., None])
+    def scores(fit_intercept: bool) -> Array:
         data = inputs.prepared(fit_intercept, n_fits=0)
-        scores = _g_prior_bic(data, supports, xp.atleast_1d(error), floor)
-        return scores.reshape(error.shape) + 0 * error
+        roles = data.feature_roles(scoring.penalty_weights)
+        if scoring.criterion == "auto":
+            return g_prior_bic(inputs, data, *models, *roles)
+        return _published(scoring.criterion, data.n_rows, *models, *roles)
 
-    if scoring.criterion == "auto":
-        scores = cond(intercept.any(), lambda: by_refits(True), lambda: by_refits(False))
-    else:
-        k, n = (xp.asarray(x, coef.dtype) for x in ((coef != 0).sum(-1), inputs.n_rows))
-        scores = _published(scoring.criterion, error, k, n, inputs.n_features)
-    return xp.where(solved, scores, np.inf)
+    values = cond(path.intercept.any(), lambda: scores(True), lambda: scores(False))
+    # An invalid model's NaN error must reach its score.
+    return xp.where(solved, values.reshape(error.shape) + 0 * error, np.inf)
 
 
 def information_criterion(
@@ -122,6 +77,7 @@ def information_criterion(
     path: Solution,
     criterion: Criterion = "auto",
     *,
+    penalty_weights: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> jax.Array:
     """A criterion for each model of a path, or for one model. Smaller is better.
@@ -140,10 +96,12 @@ def information_criterion(
         criterion: The penalty is `2 * k` for `"aic"`, and `k * log(n)` for `"bic"`. `"mbic"`
             (Wang, Li and Leng 2009) multiplies BIC's by `max(1, log(log(p)))`, and `"ebic"` adds
             `2 * log(comb(p, k))` to it.
-        sample_weight: Its sample weights. They are relative: `n` counts the positive ones.
+        penalty_weights: Its penalty weights, which tell the free and the excluded features.
+        sample_weight: Its sample weights. They are relative: scaling them changes nothing.
     """
     require_one_of("criterion", criterion, Criterion)
     inputs = Inputs.of(X, y, sample_weight)
     if path.coef.shape[-1] != inputs.n_features:
         raise ValueError(f"X has {inputs.n_features} columns, but the path {path.coef.shape[-1]}.")
-    return call(score_path, inputs, path, Scoring(criterion))
+    weights = as_optional("penalty_weights", penalty_weights, (inputs.n_features,))
+    return call(score_path, inputs, path, Scoring(weights, criterion))
