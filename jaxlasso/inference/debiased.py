@@ -1,15 +1,13 @@
 """Tests and intervals that hold whichever features were selected.
 
 With rows to spare, least squares on all columns is unbiased and exact. Without, this is the
-debiased Lasso (Zhang and Zhang 2014). For any direction `z`, the estimate `z·y / z·x_j` of
-coefficient `j` is off by noise, and by each other coefficient times `z·x_k / z·x_j`. So `z` is the
-residual of a Lasso of `x_j` on the other columns, which is nearly orthogonal to them all. It is
-then made exactly orthogonal to those that could do most harm: the *strong* ones, which a Lasso of
-`y` keeps, and near copies of `x_j`.
+debiased Lasso. A Lasso of `y` finds the *strong* features, whose refit measures the noise. Each
+estimate is then made blind to those, and to their neighbours, which they may only stand in for.
 
 The selection only decides what is reported. Adjusting for every feature pays for it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,11 +20,10 @@ from jaxlasso.backend.arrays import is_traced, namespace
 from jaxlasso.backend.flow import cond, known, stack_map
 from jaxlasso.backend.indexing import room_for, spread_out
 from jaxlasso.backend.reductions import count, largest, positions
-from jaxlasso.backend.types import Array, PerFeature, Scalar, abs, pytree, replace
-from jaxlasso.designs.base import RowDesign
-from jaxlasso.designs.gram import precision_of
+from jaxlasso.backend.types import Array, abs, replace
 from jaxlasso.designs.moments import Moments
-from jaxlasso.inference.least_squares import LeastSquares, least_squares
+from jaxlasso.inference.directions import ColumnFit, direction_of, fit_column
+from jaxlasso.inference.least_squares import LeastSquares, least_squares, least_squares_on
 from jaxlasso.inference.limits import require_time_for_debiasing
 from jaxlasso.inference.noise import Noise
 from jaxlasso.inference.refit import least_squares_estimates
@@ -45,13 +42,10 @@ _COLUMNS_PER_REPORTED = 10
 # Less lowers the bias. For `y` it also understates the noise, and for a column it costs power.
 _TARGET_STRENGTH = 0.8
 _COLUMN_STRENGTH = 0.5
-# The share of its target's variance that each must leave. A column's must stay clear of rounding.
+# The share of the variance of `y` that its Lasso must leave.
 _TARGET_FLOOR = 1e-12
-_COLUMN_FLOOR = 1e-6
-# The most near copies of a column that its direction is made orthogonal to.
-_MAX_COPIES = 4
-# A product of columns within this many rounding errors of 0 is taken for 0.
-_ULPS = 100
+# Only the neighbours of this many of the strongest features are looked for. Each costs a Lasso.
+_STRONGEST = 25
 
 
 def debias_selected(inputs: Inputs, request: Request) -> Inference:
@@ -75,7 +69,7 @@ def debias_selected(inputs: Inputs, request: Request) -> Inference:
         first = positions(reported, room_for(n_reported, min(request.limit, most)))
         others = positions(searched & ~reported, room_for(n_searched - n_reported, most))
         fit = least_squares(data, first, others)
-        noise = Noise.of(inputs, data, fit, inputs.error_floor)
+        noise = Noise.of(inputs, data, fit, cautious=True)
         estimates = least_squares_estimates(data, fit, noise, len(first))
         inseparable = xp.append(spread_out(fit.inseparable, fit.features, n_features), False)
         estimates = replace(estimates, stderr=xp.where(inseparable, np.inf, estimates.stderr))
@@ -99,83 +93,38 @@ def _debiased_lasso(inputs: Inputs, data: Data, request: Request) -> tuple[Estim
         stored = inputs.X.xx if isinstance(inputs.X, Moments) else inputs.X
         require_time_for_debiasing(int(reported.sum()), stored.size, n_features)
 
-    noise_level = (2 * xp.log(xp.maximum(count(searched), 2.0)) / _effective_rows(data)) ** 0.5
-    free = searched & (request.penalty_weights == 0)
+    noise_level = (2 * xp.log(xp.maximum(count(searched), 2.0)) / inputs.effective_rows) ** 0.5
+    free = data.feature_roles(request.penalty_weights)[1]
     weights = xp.where(searched, 1.0 - free, np.inf)
     coef = scaled_lasso(data, weights, _TARGET_STRENGTH * noise_level, _TARGET_FLOOR)
     strong = (coef != 0) | free
-    fit = _fit_on(data, strong)
-    noise = Noise.of(inputs, data, fit, inputs.error_floor)
-    rivals = _Rivals(weights, strong, reported, _COLUMN_STRENGTH * noise_level)
+    fit = least_squares_on(data, strong)
+    noise = Noise.of(inputs, data, fit, cautious=True)
 
-    def estimate(feature: Array) -> Array:
-        direction, mean_square, separable = _direction(data, rivals, feature)
+    def for_each(function: Callable[[ColumnFit], Array], features: Array, nothing: Array) -> Array:
+        def of_feature(feature: Array) -> Array:
+            arguments = data, weights, reported, _COLUMN_STRENGTH * noise_level, feature
+            wanted = data.valid & (feature < n_features)
+            return cond(wanted, lambda: function(fit_column(*arguments)), lambda: nothing)
+
+        return stack_map(of_feature, features)
+
+    strongest = largest(abs(coef), min(_STRONGEST, n_features))
+    strongest = xp.where(coef[strongest] != 0, strongest, n_features)
+    neighbours = for_each(lambda column: column.neighbours, strongest, xp.zeros_like(strong))
+    suspects = strong | neighbours.any(0)
+
+    def estimate(column: ColumnFit) -> Array:
+        direction, mean_square, exists = direction_of(data, column, suspects)
         stderr, df = noise.errors(mean_square[None], lambda _: (direction[None], 0))
-        value = xp.where(separable, direction @ data.loss.null_correlation, fit.coef[feature])
-        return xp.stack([value, xp.where(separable, stderr[0], np.inf), df[0]])
+        value = xp.where(exists, direction @ data.loss.null_correlation, fit.coef[column.feature])
+        return xp.stack([value, xp.where(exists, stderr[0], np.inf), df[0], column.aliased])
 
     features = positions(reported, max(room_for(count(reported), request.limit), 1))
-    rows = stack_map(
-        lambda j: cond(data.valid & (j < n_features), lambda: estimate(j), lambda: xp.zeros(3)),
-        features,
-    )
-    value, stderr, df = spread_out(rows.T, features, n_features + 1)
+    rows = for_each(estimate, features, xp.zeros(4))
+    value, stderr, df, aliased = spread_out(rows.T, features, n_features + 1)
     unit = xp.append(data.design.scaling.inverse_norm, 0)
-    return Estimates(value * unit, stderr * unit, df), fit
-
-
-@pytree
-class _Rivals:
-    """The features whose effects an estimate must not take for its own."""
-
-    penalty_weights: PerFeature
-    strong: PerFeature
-    reported: PerFeature
-    strength: Scalar
-
-
-def _direction(data: Data, rivals: _Rivals, feature: Array) -> tuple[Array, Array, Array]:
-    """A feature's `z / z·x_j` by its coefficients, its mean square, and whether it exists."""
-    xp, design = namespace(rivals.strong), data.design
-    own = xp.arange(design.n_features, dtype="int32") == feature
-    unit, rounding = own.astype(rivals.strength.dtype), _ULPS * precision_of(design)
-    column = _with_target(data, unit)
-    distance = 1 - column.loss.null_correlation**2
-    # A feature stands for its exact copies, unless those are reported too.
-    ignored = own | ((distance <= rounding) & ~rivals.reported) | xp.isinf(rivals.penalty_weights)
-    weights = xp.where(ignored, np.inf, rivals.penalty_weights)
-    floor = xp.maximum(_COLUMN_FLOOR, rounding)
-    direction = unit - scaled_lasso(column, weights, rivals.strength, floor)
-
-    # The Lasso's shrinkage would leave more of such a copy in `z` than sets the two apart.
-    distance = xp.where(ignored, np.inf, distance)
-    nearest = largest(-distance, min(_MAX_COPIES, design.n_features))
-    copies = spread_out(distance[nearest] < rivals.strength**2, nearest, design.n_features)
-    rest = _fit_on(_with_target(data, direction), (rivals.strong & ~ignored) | copies)
-    direction, response = direction - rest.coef, rest.correlation[feature]
-    separable = xp.minimum(abs(response), rest.mean_square) > rounding * (direction @ direction)
-    response = xp.where(separable, response, 1)
-    return direction / response, rest.mean_square / response**2, separable & rest.valid
-
-
-def _with_target(data: Data, coef: Array) -> Data:
-    """The data with a combination of its own columns in place of `y`."""
-    target = data.design.apply(coef)
-    correlation = data.design.correlate(target)
-    null = {"null_value": coef @ correlation / 2, "null_correlation": correlation}
-    return replace(data, loss=replace(data.loss, target=target, **null), rows=None)
-
-
-def _fit_on(data: Data, support: Array) -> LeastSquares:
-    capacity = room_for(count(support), min(len(support), data.design.n_rows))
-    fit = least_squares(data, positions(support, capacity))
-    return replace(fit, valid=fit.valid & (count(support) <= capacity))
-
-
-def _effective_rows(data: Data) -> Array:
-    """Kish's count: as many rows of equal weight would give a mean that is as precise."""
-    rows = data.most_exact[0]
-    return 1 / (rows.weights @ rows.weights) if isinstance(rows, RowDesign) else data.n_rows
+    return Estimates(value * unit, stderr * unit, df, aliased[:-1] != 0), fit
 
 
 def debiased_inference(
@@ -193,7 +142,8 @@ def debiased_inference(
 
     The chance that any feature without an effect gets a p-value below 0.05 is at most about 5%, and
     so is the share of the 95% intervals that miss. With more features than three quarters of the
-    rows, that rests on few features having large effects.
+    rows, that rests on few features having large effects. A feature that is an exact copy or
+    combination of others stands for them too, and is marked as `aliased`.
 
     It works under `jit` and `vmap`, and has no derivative.
 
@@ -203,7 +153,8 @@ def debiased_inference(
         coef: One value per feature, non-zero or true for those to report.
         penalty_weights: The model's. Free features are always reported and adjusted for, and
             excluded ones are left out. Other values make no difference.
-        sample_weight: Relative weights. Unequal ones get sandwich standard errors.
+        sample_weight: Relative weights. Unequal ones get sandwich standard errors, except in
+            `Moments`, which keep no residuals.
         fit_intercept: Whether the model has an intercept.
         level: The share of the intervals that should cover.
         max_selected: The most features that can be reported; with more, all results are NaN. It

@@ -3,8 +3,9 @@
 import itertools
 
 from jaxlasso.backend.arrays import divide, epsilon, namespace, root
-from jaxlasso.backend.indexing import padded, spread_out, take
-from jaxlasso.backend.types import Array, PerFeature, PerSlot, Scalar, pytree
+from jaxlasso.backend.indexing import padded, room_for, spread_out, take
+from jaxlasso.backend.reductions import count, positions
+from jaxlasso.backend.types import Array, PerFeature, PerSlot, Scalar, pytree, replace
 from jaxlasso.designs.base import Design
 from jaxlasso.designs.gram import precision_of, require_room_for_gram
 from jaxlasso.inference.limits import require_time_for_least_squares
@@ -28,8 +29,10 @@ class LeastSquares:
 
     So `basis @ basis.T` is a generalised inverse of the Gram matrix.
     """
+    aliased: PerSlot
+    """The slots that are combinations of others."""
     inseparable: PerSlot
-    """The slots that are combinations of others of their own group, or of an earlier one."""
+    """Those that are so even without the later groups."""
     coef: PerFeature
     correlation: PerFeature
     """With the residual."""
@@ -56,7 +59,7 @@ def least_squares(data: Data, *groups: Array) -> LeastSquares:
     features = xp.concatenate(groups)
     require_room_for_gram(len(features))
     require_time_for_least_squares(len(features))
-    basis, inseparable = _orthonormal_basis(design, features, [*map(len, groups)])
+    basis, aliased, inseparable = _orthonormal_basis(design, features, [*map(len, groups)])
 
     exact, loss = data.most_exact
     coef, correlation = xp.zeros(len(features), basis.dtype), data.loss.null_correlation
@@ -68,6 +71,7 @@ def least_squares(data: Data, *groups: Array) -> LeastSquares:
     return LeastSquares(
         features,
         basis,
+        aliased,
         inseparable,
         full,
         correlation,
@@ -78,10 +82,18 @@ def least_squares(data: Data, *groups: Array) -> LeastSquares:
     )
 
 
-def _orthonormal_basis(design: Design, features: Array, sizes: list[int]) -> tuple[Array, Array]:
-    """Gram-Schmidt on the Gram matrix, by blocks, and which slots are `inseparable`."""
+def least_squares_on(data: Data, support: Array, limit: int | None = None) -> LeastSquares:
+    """The fit on a boolean `support`. It is invalid if that is above `limit`, or the rows."""
+    most = min(len(support) if limit is None else limit, data.design.n_rows)
+    capacity = room_for(count(support), most)
+    fit = least_squares(data, positions(support, capacity))
+    return replace(fit, valid=fit.valid & (count(support) <= capacity))
+
+
+def _orthonormal_basis(design: Design, features: Array, sizes: list[int]) -> tuple[Array, ...]:
+    """Gram-Schmidt on the Gram matrix, by blocks, and the `aliased` and `inseparable` slots."""
     xp, dtype = namespace(features), design.scaling.norm.dtype
-    basis, inseparable = xp.zeros((0, 0), dtype), xp.zeros(0, bool)
+    basis, aliased, inseparable = xp.zeros((0, 0), dtype), xp.zeros(0, bool), xp.zeros(0, bool)
     cache = design.cache_of(features) if len(features) else None
     for first, last in itertools.pairwise([0, *itertools.accumulate(sizes)]):
         for start in range(first, last, _BLOCK):
@@ -94,9 +106,10 @@ def _orthonormal_basis(design: Design, features: Array, sizes: list[int]) -> tup
             lengths = (combinations**2).sum(0)
             rounding = 4 * (epsilon(dtype) * own.trace() + precision_of(design) * end**0.5)
             vanishes = variances <= rounding * lengths
-            shares = combinations**2 @ (vanishes / lengths)
-            dependent = (shares > _DEPENDENT_SHARE) & (xp.arange(end, dtype="int32") >= first)
-            inseparable = padded(inseparable, (end,)) | dependent
+            dependent = combinations**2 @ (vanishes / lengths) > _DEPENDENT_SHARE
+            in_group = xp.arange(end, dtype="int32") >= first
+            aliased = padded(aliased, (end,)) | dependent
+            inseparable = padded(inseparable, (end,)) | (dependent & in_group)
             units = combinations * divide(1, root(xp.where(vanishes, 0, variances)))
             basis = xp.concatenate([padded(basis, (end, start)), units], axis=1)
-    return basis, inseparable
+    return basis, aliased, inseparable

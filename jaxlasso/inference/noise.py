@@ -3,14 +3,17 @@
 Such an estimate is the weighted mean product of `y` with a *direction*: a combination of the
 design's columns. With equal weights, the noise is taken to have one variance. Unequal weights may
 stand for precision or for sampling, so they get sandwich errors, which hold for both.
+
+An estimate that rests on few rows, as a rare dummy's does, is normal only if the noise is. Where
+the residuals say that it is not, a *cautious* error is the larger of the two kinds.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.backend.arrays import divide, namespace
-from jaxlasso.backend.flow import known, stack_map
+from jaxlasso.backend.arrays import divide, namespace, root
+from jaxlasso.backend.flow import cond, known, stack_map
 from jaxlasso.backend.indexing import padded, spread_out
 from jaxlasso.backend.types import Array, PerRow, Scalar, pytree
 from jaxlasso.designs.moments import Moments
@@ -21,17 +24,21 @@ from jaxlasso.objective.data import Data
 _CHUNK = 16
 # A row whose leverage is within this of 1 is fitted exactly, whatever its noise.
 _EXACT_FIT = 1e-8
+# Jarque and Bera's statistic, which normal residuals exceed about once in a thousand times.
+_NOT_NORMAL = 20
+# An estimate rests on few rows if they are less than this share. With normal columns it is a third.
+_FEW_ROWS = 0.1
 
 
 @pytree
 class Sandwich:
-    """The errors HC3 of MacKinnon and White (1985)."""
-
     rows: Any
     """The design, in the form that has them."""
     row_variances: PerRow
-    applies: Scalar
-    """False if the weights turn out to be equal."""
+    weighted: Scalar
+    """Whether the weights are unequal."""
+    too_few: Scalar
+    """An estimate that rests on fewer rows gets the cautious error."""
 
 
 @pytree
@@ -42,19 +49,29 @@ class Noise:
     sandwich: Sandwich | None
 
     @classmethod
-    def of(cls, inputs: Inputs, data: Data, fit: LeastSquares, floor: Any = 0) -> "Noise":
-        """The noise in the residual of `fit`, with a variance of at least `floor`."""
-        xp, weights = namespace(fit.df), inputs.sample_weight
+    def of(cls, inputs: Inputs, data: Data, fit: LeastSquares, cautious: bool = False) -> "Noise":
+        """The noise in the residual of `fit`. If `cautious`, it is above rounding error too."""
+        xp, floor = namespace(fit.df), cautious * inputs.error_floor
         variance = xp.maximum(fit.noise_variance, floor / data.n_rows)
         if isinstance(inputs.X, Moments):
-            # No residuals are kept. As if every row were the heaviest, this bounds the sandwich.
+            # No residuals are kept. This is safe unless the noise differs in ways they would show.
             return cls(variance * inputs.X.heaviest * data.n_rows / data.weight, fit.df, None)
-        weights = xp.ones(1) if weights is None else weights
-        unequal = xp.any((weights > 0) & (weights < weights.max()))
-        if len(weights) == 1 or known(~unequal):
+
+        rows: Any
+        (rows, loss), given = data.most_exact, inputs.sample_weight
+        weighted = xp.any(False if given is None else (given > 0) & (given < given.max()))
+        counted = rows.weights > 0
+        residual = xp.where(counted, loss.residual(rows.apply(fit.coef)), 0)
+        too_few = cautious * _FEW_ROWS * data.n_rows * _is_not_normal(residual, counted)
+        if known(~weighted & (too_few == 0)):
             return cls(variance, fit.df, None)
-        row_variances = xp.maximum(_row_variances(data, fit), floor) + 0 * variance
-        return cls(variance, fit.df, Sandwich(data.most_exact[0], row_variances, unequal))
+        row_variances = residual**2
+        if given is not None:
+            row_variances = cond(
+                weighted, lambda: _left_out(data, fit, residual), lambda: residual**2
+            )
+        row_variances = xp.maximum(row_variances, floor) + 0 * variance
+        return cls(variance, fit.df, Sandwich(rows, row_variances, weighted, too_few))
 
     def errors(
         self, mean_squares: Array, directions: Callable[[Array], tuple[Array, Any]]
@@ -80,10 +97,18 @@ class Noise:
 
         chunks = stack_map(of_chunk, _in_chunks(xp.arange(len(variance), dtype="int32")))
         robust, rests_on = (x.ravel()[: len(variance)] for x in chunks)
-        return (
-            xp.where(sandwich.applies, robust, variance) ** 0.5,
-            xp.where(sandwich.applies, xp.clip(rests_on, 1, df), df),
-        )
+        few = rests_on < sandwich.too_few
+        own = xp.where(sandwich.weighted, robust, variance)
+        own = xp.where(few, xp.maximum(robust, variance), own)
+        return own**0.5, xp.where(sandwich.weighted | few, xp.clip(rests_on, 1, df), df)
+
+
+def _is_not_normal(residual: Array, counted: Array) -> Array:
+    n = counted.sum().astype(residual.dtype)
+    centred = counted * (residual - residual.sum() / n)
+    z = divide(centred, root(centred @ centred / n))
+    skewness, kurtosis = (z * z) @ z / n, (z * z) @ (z * z) / n
+    return n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4) > _NOT_NORMAL
 
 
 def _in_chunks(array: Array) -> Array:
@@ -93,10 +118,10 @@ def _in_chunks(array: Array) -> Array:
     return padded(array, (n_chunks * size, *array.shape[1:])).reshape(-1, size, *array.shape[1:])
 
 
-def _row_variances(data: Data, fit: LeastSquares) -> Array:
-    """Each row's squared residual, as it would be had the row been left out of the fit."""
-    rows: Any
-    (rows, loss), xp = data.most_exact, namespace(fit.df)
+def _left_out(data: Data, fit: LeastSquares, residual: Array) -> Array:
+    """Each squared residual, had its row been left out: HC3 (MacKinnon and White 1985)."""
+    rows: Any = data.most_exact[0]
+    xp = namespace(residual)
 
     def squares(units: Array) -> Array:
         return (rows.apply(spread_out(units, fit.features, rows.n_features)) ** 2).sum(0)
@@ -104,6 +129,5 @@ def _row_variances(data: Data, fit: LeastSquares) -> Array:
     spanned = stack_map(squares, _in_chunks(fit.basis.T)).sum(0) if len(fit.features) else 0
     remaining = 1 - rows.weights * (spanned + data.fit_intercept)
     telling = (remaining > _EXACT_FIT) & (rows.weights > 0)
-    residual = loss.residual(rows.apply(fit.coef))
     variances = (xp.where(telling, residual, 0) / xp.where(telling, remaining, 1)) ** 2
     return xp.where(telling, variances, divide(variances.sum(), telling.sum().astype(fit.df.dtype)))

@@ -7,10 +7,10 @@ from jax.typing import ArrayLike
 from jaxlasso.api.execution import call
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.backend.arrays import namespace
-from jaxlasso.backend.indexing import room_for, spread_out, take
-from jaxlasso.backend.reductions import count, positions
+from jaxlasso.backend.indexing import spread_out, take
+from jaxlasso.backend.reductions import count
 from jaxlasso.backend.types import Array, replace
-from jaxlasso.inference.least_squares import LeastSquares, least_squares
+from jaxlasso.inference.least_squares import LeastSquares, least_squares_on
 from jaxlasso.inference.noise import Noise
 from jaxlasso.inference.request import Request, request_from
 from jaxlasso.inference.result import Estimates, Inference, inference_from
@@ -35,17 +35,16 @@ def least_squares_estimates(data: Data, fit: LeastSquares, noise: Noise, n_slots
     )
     slopes = fit.coef * scaling.inverse_norm
     value = xp.append(slopes, data.loss.offset - slopes @ scaling.offset)
-    return Estimates(value, stderr * xp.append(scaling.inverse_norm, 1), df)
+    aliased = spread_out(fit.aliased, fit.features, size)
+    return Estimates(value, stderr * xp.append(scaling.inverse_norm, 1), df, aliased)
 
 
 def refit_selected(inputs: Inputs, request: Request) -> Inference:
     data = inputs.prepared(request.fit_intercept)
     xp = namespace(request.selected)
     searched, reported = request.features_of(data)
-    capacity = room_for(count(reported), min(request.limit, data.design.n_rows))
-    fit = least_squares(data, positions(reported, capacity))
-    fit = replace(fit, valid=fit.valid & request.valid & (count(reported) <= capacity))
-    estimates = least_squares_estimates(data, fit, Noise.of(inputs, data, fit), capacity)
+    fit = least_squares_on(replace(data, valid=data.valid & request.valid), reported, request.limit)
+    estimates = least_squares_estimates(data, fit, Noise.of(inputs, data, fit), len(fit.features))
     reported = xp.append(reported, request.fit_intercept)
     return inference_from("refit", estimates, reported, data, fit, count(searched), request.level)
 
@@ -69,7 +68,8 @@ def refit_inference(
         X: The data, in any form that `solve_lasso` takes.
         y: The target.
         selected: One value per feature, non-zero or true for those to keep: `solution.coef`, say.
-        sample_weight: Relative weights. Unequal ones get sandwich standard errors.
+        sample_weight: Relative weights. Unequal ones get sandwich standard errors, except in
+            `Moments`, which keep no residuals.
         fit_intercept: Whether to fit an intercept.
         level: The coverage of the confidence intervals.
         max_selected: The most features that can be selected; with more, all results are NaN. Under

@@ -26,8 +26,8 @@ class Request:
 
     def features_of(self, data: Data) -> tuple[Array, Array]:
         """The features that the model could choose from, and the selected and free among them."""
-        searched = (data.design.scaling.norm > 0) & (self.penalty_weights < float("inf"))
-        return searched, searched & ((self.selected != 0) | (self.penalty_weights == 0))
+        candidates, free = data.feature_roles(self.penalty_weights)
+        return candidates | free, free | (candidates & (self.selected != 0))
 
 
 def checked_level(level: Any) -> Array:

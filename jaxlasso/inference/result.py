@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.special import from_scipy
-from jaxlasso.backend.types import Array, Scalar, pytree, replace, static
+from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree, replace, static
 from jaxlasso.inference.least_squares import LeastSquares
 from jaxlasso.objective.data import Data
 
@@ -22,6 +22,7 @@ class Estimates:
     stderr: Array
     df: Array
     """The degrees of freedom of the t distribution to judge each by."""
+    aliased: PerFeature
 
 
 @pytree
@@ -37,6 +38,8 @@ class Inference:
         df: The degrees of freedom of each.
         pvalues: Two-sided p-values, times `n_searched` if debiased.
         conf_int: Confidence intervals, of shape `(features, 2)`.
+        aliased: True for a feature that is a copy or a combination of others, as a dummy may be.
+            The data cannot say which of those has the effect.
         intercept: The least-squares intercept. This and the next five are NaN without one, and if
             debiasing had too few rows to fit all features.
         intercept_stderr: Its standard error.
@@ -60,6 +63,7 @@ class Inference:
     df: Array
     pvalues: Array
     conf_int: Array
+    aliased: Array
     intercept: Array
     intercept_stderr: Array
     intercept_tvalue: Array
@@ -102,12 +106,16 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 held a refit with classical errors, and not the columns' scales."""
     coef, df = state["coef"], state["df_resid"]
     xp = namespace(coef)
+    n_fitted = (~xp.isnan(coef)).sum(-1).astype(coef.dtype)
+    unknowns = n_fitted + ~xp.isnan(state["intercept"])
     return state | {
         "method": "refit",
         "df": df[..., None] + 0 * coef,
+        # It did not say which features were collinear, only that their rank fell short.
+        "aliased": ~xp.isnan(coef) & (df + unknowns > state["n_obs"] + 0.5)[..., None],
         "intercept_df": df + 0 * state["intercept"],
         "n_searched": xp.full_like(df, coef.shape[-1]),
-        "n_fitted": (~xp.isnan(coef)).sum(-1).astype(coef.dtype),
+        "n_fitted": n_fitted,
         "feature_std": xp.full_like(coef, xp.nan),
     }
 
@@ -144,6 +152,7 @@ def inference_from(
         df=df[:-1],
         pvalues=adjusted[:-1],
         conf_int=to_come,
+        aliased=estimates.aliased & reported[:-1],
         intercept=value[-1],
         intercept_stderr=stderr[-1],
         intercept_tvalue=tvalues[-1],

@@ -18,7 +18,7 @@ _METHODS = {
     "model's own.",
 }
 _NO_FREEDOM = "The features use up all the rows, so the noise cannot be estimated."
-_COLLINEAR = "Some features are collinear, so each stands for the others too."
+_ALIASED = "* Collinear with other features, any of which may have the effect."
 _INSEPARABLE = "An infinite error marks a feature that the data cannot tell from others."
 _INTERCEPT = "(intercept)"
 # Each column's name in a data frame, and its format in a table.
@@ -54,10 +54,8 @@ def _facts(result: Any, n_reported: int) -> list[str]:
         f"Least squares on {result.n_fitted:,.0f}: {r_squared}residual SD "
         f"{result.residual_std:.4g} on {result.df_resid:,.10g} df."
     )
-    if np.isinf(result.stderr).any():
-        return [*facts, _INSEPARABLE]
-    unknowns = result.n_fitted + ~np.isnan(result.intercept)
-    return [*facts, _COLLINEAR] if result.df_resid > result.n_obs - unknowns + 0.5 else facts
+    notes = {_ALIASED: result.aliased, _INSEPARABLE: np.isinf(result.stderr)}
+    return [*facts, *(note for note, features in notes.items() if features.any())]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +67,7 @@ class Table:
     labels: list[str]
     values: np.ndarray
     """A row for each label, with the numbers of `_COLUMNS`."""
+    aliased: np.ndarray
     level: float
 
     @classmethod
@@ -78,22 +77,24 @@ class Table:
         tests = result.coef, result.stderr, result.tvalues, result.pvalues, result.conf_int
         values = np.column_stack([coef, *tests])[kept]
         labels = [f"x{j}" if names is None else names[j] for j in kept]
+        aliased = result.aliased[kept]
         if not np.isnan(result.intercept):
+            aliased = np.append(False, aliased)
             test = result.intercept_stderr, result.intercept_tvalue, result.intercept_pvalue
             first = np.hstack([intercept, result.intercept, *test, result.intercept_conf_int])
             labels, values = [_INTERCEPT, *labels], np.vstack([first, values])
-        return cls(title, _facts(result, len(kept)), labels, values, float(result.level))
+        return cls(title, _facts(result, len(kept)), labels, values, aliased, float(result.level))
 
     @property
     def rows(self) -> list[list[str]]:
         """The cells as text, with the header first."""
         interval = f"[{100 * self.level:.6g}%", "interval]"
         rows = [["", "coef_", "estimate", "std err", "t", "p-value", *interval]]
-        for label, numbers in zip(self.labels, self.values, strict=True):
+        for label, numbers, aliased in zip(self.labels, self.values, self.aliased, strict=True):
             cells = dict(zip(_COLUMNS, map(format, numbers, _COLUMNS.values()), strict=True))
             if float(cells["pvalue"]) < 1e-16:
                 cells["pvalue"] = "<1e-16"
-            rows.append([printable(label), *cells.values()])
+            rows.append([printable(label) + " *" * bool(aliased), *cells.values()])
         return rows
 
     def text(self) -> str:
@@ -133,7 +134,9 @@ class Summary:
         import pandas as pd
 
         frames = [
-            pd.DataFrame(table.values, pd.Index(table.labels, name="feature"), list(_COLUMNS))
+            pd.DataFrame(
+                table.values, pd.Index(table.labels, name="feature"), list(_COLUMNS)
+            ).assign(aliased=table.aliased)
             for table in self.tables
         ]
         return (

@@ -13,7 +13,7 @@ from tests.datasets import simulated
 
 def scaled_lasso(Z, target, strength):
     size = target.std()
-    for _ in range(40):
+    for _ in range(15):
         coef = linear_model.LassoLars(strength * size, fit_intercept=False).fit(Z, target).coef_
         size = (target - Z @ coef).std()
     return coef
@@ -29,9 +29,14 @@ def by_hand(X, y, features):
         return vector - Z[:, columns] @ np.linalg.lstsq(Z[:, columns], vector)[0]
 
     noise = (sum(less(y, strong) ** 2) / (n - 1 - len(strong))) ** 0.5
+
+    def on_others(j):
+        return np.insert(scaled_lasso(np.delete(Z, j, 1), Z[:, j], 0.5 * level), j, 0)
+
+    neighbours = np.any([abs(on_others(j)) > 0.5 * level for j in strong], axis=0)
     for j in features:
-        rest = np.delete(Z, j, 1)
-        z = less(Z[:, j] - rest @ scaled_lasso(rest, Z[:, j], 0.5 * level), strong[strong != j])
+        avoided = np.union1d(strong, np.flatnonzero(neighbours | (abs(on_others(j)) > 0.5 * level)))
+        z = less(Z[:, j] - Z @ on_others(j), avoided[avoided != j])
         yield np.array([z @ y, noise * np.linalg.norm(z)]) / (z @ X[:, j])
 
 
@@ -121,6 +126,7 @@ def test_copies_and_dummies(n_other):
     alone = jl.debiased_inference(X, y, np.isin(features, [1, 2]))
     np.testing.assert_allclose(alone.coef[1:3], [2, 3], atol=0.3)
     assert (alone.pvalues[1:3] < 1e-4).all()
+    assert np.flatnonzero(alone.aliased).tolist() == [1, 2]
     both = jl.debiased_inference(X, y, features < 2)
     assert both.stderr[:2].tolist() == [np.inf, np.inf]
     assert both.pvalues[:2].tolist() == [1, 1]
@@ -133,6 +139,29 @@ def test_a_near_copy_of_a_signal_is_no_discovery():
     for j in range(10):
         y = X[:, j] + 0.2 * rng.normal(size=100)
         assert jl.debiased_inference(X, y, np.arange(160) == 80 + j).pvalues[80 + j] > 0.05
+
+
+def test_a_total_of_several_signals_is_no_discovery():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 120))
+    X[:, 6] = X[:, :6].sum(1) + rng.normal(size=100)
+    result = jl.debiased_inference(X, X[:, :6].sum(1) + rng.normal(size=100), np.arange(120) < 7)
+    assert result.pvalues[6] > 0.05
+    assert (abs(result.coef[:7] - (np.arange(7) < 6)) < 3 * result.stderr[:7]).all()
+
+
+@pytest.mark.parametrize("shape", [(1000, 100), (300, 300)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_rare_dummies_do_not_turn_skewed_noise_into_discoveries(shape, weighted):
+    rng, false = np.random.default_rng(0), 0
+    X, weights = rng.random(shape) < 8 / shape[0], rng.uniform(1, 2, shape[0]) if weighted else None
+    for y in [*rng.lognormal(size=(10, shape[0])), *(rng.random((10, shape[0])) < 0.05)]:
+        extremes = np.argsort(y @ X / np.maximum(X.sum(0), 1))[[0, -2, -1]]
+        result = jl.debiased_inference(
+            X, y, np.isin(range(shape[1]), extremes), sample_weight=weights
+        )
+        false += (result.pvalues < 0.05).any()
+    assert false <= 2
 
 
 @pytest.mark.parametrize("shape", [(40, 6), (40, 90)])

@@ -23,7 +23,7 @@ def test_the_table_and_the_frame_at_another_level():
     summary, ols = model.summary(level=0.8), sm.OLS(y, sm.add_constant(X)).fit()
     own = [model.intercept_, *model.coef_]
     expected = np.c_[own, ols.params, ols.bse, ols.tvalues, ols.pvalues, ols.conf_int(0.2)]
-    np.testing.assert_allclose(summary.to_frame(), expected)
+    np.testing.assert_allclose(summary.to_frame().drop(columns="aliased"), expected)
     cells = next(line for line in str(summary).splitlines() if line.startswith("x2")).split()
     np.testing.assert_allclose(np.array(cells[1:4], float), expected[3, :3], rtol=1e-3)
     for words in ("[80%", f"R² {ols.rsquared:.3f}", "takes the selection as right"):
@@ -42,6 +42,13 @@ def test_it_names_the_criterion_that_was_used_and_each_target(criterion, name):
     assert "allow for the search" in str(summary)
     frame = summary.to_frame()
     np.testing.assert_allclose(frame.loc[1, "estimate"], -frame.loc[0, "estimate"])
+
+
+def test_a_feature_that_stands_for_its_copy_is_marked():
+    X, _ = simulated(50, 3)
+    model = jl.Lasso(0.3, compute_inference=True).fit(X[:, [0, 0, 2]], X.sum(1))
+    assert model.summary().to_frame()["aliased"].tolist() == [False, True, False]
+    assert str(model.summary()).count("*") == 2
 
 
 def test_no_r_squared_of_a_model_that_nearly_interpolates():
