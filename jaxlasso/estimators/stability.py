@@ -12,6 +12,7 @@ from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import as_count, as_flag
 from jaxlasso.backend.types import replace
 from jaxlasso.estimators.base import Estimator
+from jaxlasso.estimators.caller import warn
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.invalid import explain_invalid
 from jaxlasso.estimators.validation import training_inputs
@@ -25,7 +26,8 @@ class StabilitySelection(SelectorMixin, Estimator):
 
     On average, at most `false_selections` of those kept are noise (Meinshausen and Bühlmann 2010).
     That takes rows to be independent, and noise features to be about equally likely to enter.
-    Parameters that are not described here are `AdaptiveLasso`'s.
+    It suits wide data. With few features each half may pick very few, and `fit` warns if the
+    signals outnumber those. Parameters that are not described here are `AdaptiveLasso`'s.
 
     Args:
         false_selections: The mean number of false selections to accept. A larger one lets each
@@ -48,6 +50,7 @@ class StabilitySelection(SelectorMixin, Estimator):
         n_iter_: The most rounds that any alpha took.
 
     Examples:
+        >>> import numpy as np
         >>> X, noise = np.split(np.random.default_rng(0).normal(size=(80, 201)), [200], axis=1)
         >>> y = 2 * X[:, 0] - 2 * X[:, 7] + noise[:, 0]
         >>> StabilitySelection(random_state=0).fit(X, y).get_support(indices=True).tolist()
@@ -134,7 +137,8 @@ class StabilitySelection(SelectorMixin, Estimator):
                 f"{self.false_selections:g} lets a half pick none. Raise it, or threshold."
             )
 
-        control = replace(self._control(inputs), max_support=n_picked + int(free.sum()))
+        n_free = int(free.sum())
+        control = replace(self._control(inputs), max_support=n_free + n_picked)
         grid, random = stability.grid_for(model), check_random_state(self.random_state)
         counts, statuses, self.n_iter_ = np.zeros(inputs.n_features), [], 0
         engine.expect(self.n_subsamples * grid.count)
@@ -148,6 +152,14 @@ class StabilitySelection(SelectorMixin, Estimator):
             self.n_iter_ = max(self.n_iter_, int(fitted.solution.n_iter.max()))
         status = np.concatenate(statuses)
         self._check_status(inputs, status[status != Status.MAX_SUPPORT])
+
+        larger = replace(control, max_support=n_free + 3 * n_picked)
+        if engine.run(stability.clear_signals, inputs, model, larger) > n_picked:
+            warn(
+                f"y seems to depend on more features than the {n_picked} that each half may pick, "
+                "so even clear signals may not be stable. Raise false_selections, or test the "
+                "features with compute_inference=True."
+            )
 
         self.frequencies_ = np.where(free, 1, counts / self.n_subsamples)
         self.threshold_, self.n_picked_ = threshold, n_picked

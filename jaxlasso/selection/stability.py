@@ -12,15 +12,15 @@ import numpy as np
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import Grid, Model
 from jaxlasso.backend.types import Array, replace
-from jaxlasso.selection.search import FittedPath
+from jaxlasso.selection.criteria import Scoring, score_path
+from jaxlasso.selection.search import FittedPath, fit_path
+from jaxlasso.solvers.control import Control
 
 
 def candidate_features(inputs: Inputs, model: Model) -> tuple[Array, Array, Array]:
     """The features that compete to enter, the free ones, and whether the data is valid."""
     data = inputs.prepared(model.fit_intercept, n_fits=0)
-    varies = data.design.scaling.norm > 0
-    weights = 1.0 if model.penalty.weights is None else model.penalty.weights
-    return varies & (weights > 0) & (weights < np.inf), varies & (weights == 0), data.valid
+    return *data.feature_roles(model.penalty.weights), data.valid
 
 
 def allowed_support(
@@ -71,3 +71,13 @@ def first_to_enter(fitted: FittedPath, candidates: Array, count: int) -> tuple[A
     size = abs(coef[entry, entered]) * fitted.feature_std[entered]
     first = np.lexsort((-size, entry))[:count]
     return entered[first], len(coef) if len(first) < count else 1 + entry[first].max(initial=0)
+
+
+def clear_signals(inputs: Inputs, model: Model, control: Control) -> Array:
+    """How many penalised features the default criterion keeps, on all rows."""
+    path, weights = (
+        fit_path(inputs, model, grid_for(model), control).solution,
+        model.penalty.weights,
+    )
+    best = path.coef[score_path(inputs, path, Scoring(weights, "auto")).argmin()]
+    return ((best != 0) & (True if weights is None else weights > 0)).sum()

@@ -13,6 +13,8 @@ from benchmarks.rates import stability_rates
 from tests import oracles
 from tests.datasets import real, simulated
 
+pytestmark = pytest.mark.filterwarnings("ignore:y seems to depend on more features")
+
 
 def by_lars(X, y, adaptive, n_picked, n_subsamples):
     random, counts = np.random.RandomState(0), np.zeros(X.shape[1])
@@ -63,6 +65,15 @@ def test_false_selections_stay_within_the_bound(n_signals):
     false, found = stability_rates(simulated(100, 150)[0], n_signals, runs=10, n_subsamples=20)
     assert false <= 1
     assert found >= 0.9 or not n_signals
+
+
+@pytest.mark.filterwarnings("error")
+def test_it_warns_if_the_bound_leaves_no_room_for_the_signals():
+    rng = np.random.default_rng(0)
+    X, selector = rng.normal(size=(300, 20)), jl.StabilitySelection(n_subsamples=4)
+    selector.fit(X, X[:, :2].sum(1) + rng.normal(size=300))
+    with pytest.warns(UserWarning, match="more features than the 3 that each half may pick"):
+        selector.fit(X, X[:, :5].sum(1) + rng.normal(size=300))
 
 
 def test_the_bound_holds_on_spectra_whose_neighbours_stand_in_for_each_other():
