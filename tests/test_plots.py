@@ -80,6 +80,7 @@ def test_a_criterion_a_second_target_and_an_empty_model():
     assert jl.plot_coefficients(model, target=1).get_title() == "No feature was selected"
 
 
+@pytest.mark.filterwarnings("ignore:y seems to depend on more features")
 def test_the_stable_features():
     selector = jl.StabilitySelection(3, n_subsamples=20, random_state=0)
     ax = jl.plot_stability(selector.fit(pd.DataFrame(X, columns=NAMES), y), max_features=5)
@@ -87,6 +88,11 @@ def test_the_stable_features():
     assert [bar.get_width() for bar in ax.patches] == selector.frequencies_[shown].tolist()
     assert selector.frequencies_[shown].tolist() == sorted(selector.frequencies_)[-len(shown) :]
     assert ax.lines[0].get_xdata()[0] == 0.75
+
+
+def test_a_target_that_does_not_exist(model):
+    with pytest.raises(ValueError, match="fitted on one target"):
+        jl.plot_path(model, target=1)
 
 
 def test_pure_results():

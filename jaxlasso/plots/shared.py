@@ -29,6 +29,8 @@ def fitted(model: Any, name: str, target: int, remedy: str) -> Any:
         raise ValueError(f"This {type(model).__name__} has no {name}. {remedy}")
     value = getattr(model, name)
     if np.ndim(getattr(model, "coef_", 0)) < 2:
+        if target != 0:
+            raise ValueError(f"target is {target}, but the model was fitted on one target.")
         return value
     return row_of(value, target) if isinstance(value, Inference) else value[target]
 
