@@ -133,6 +133,9 @@ def prepare_model(data: Data, model: Model, control: Control) -> PreparedModel:
         eps = _RELATIVE_WEIGHT_EPS * root(2 * data.loss.null_value) * scaling.inverse_norm * unit
     weights = weights_from(coef * unit, nu, eps)
     valid = data.valid & (xp.isfinite(coef + eps + nu) & (eps >= 0) & (nu >= 0)).all()
+    if not is_replaying():
+        # The weights put alpha in the units of y squared, and the solvers square it again.
+        valid &= data.loss.null_value < huge(float)
     return PreparedModel(
         replace(data, valid=valid),
         replace(penalty, adaptive_weights=xp.where(coef == 0, np.inf, weights)),

@@ -69,6 +69,7 @@ Y = np.tile(H_Y, 5)
         ({"X": WIDE * 1e200}, {}, "too large for float64"),
         ({"X": WIDE[:0], "y": Y[:0]}, {}, "0 sample"),
         ({"X": pd.DataFrame({"a": Y, "city": "Oslo"})}, {}, "string to float: 'Oslo'"),
+        ({"y": Y * 1e100}, {}, "too large for float64"),
         ({"y": Y * np.nan}, {}, "y contains NaN"),
         ({"y": Y[1:]}, {}, "X has 20 rows"),
         ({"sample_weight": -Y}, {}, "sample_weight.*negative"),
