@@ -269,7 +269,13 @@ def sparse(setup):
         alphas = _grid(X, y, 0.03)
         entrants = {
             "sparse path, LassoIC": ours.estimator(
-                jl.LassoIC, X, y, setup.device, alphas=alphas, result=lambda m: m.coef_path_
+                jl.LassoIC,
+                X,
+                y,
+                setup.device,
+                criterion="bic",
+                alphas=alphas,
+                result=lambda m: m.coef_path_,
             ),
             "sparse lasso_path": ours.jitted("jit", ours.path, setup.device, X, y, alphas),
         }

@@ -19,7 +19,8 @@ class StreamingEstimator(LinearEstimator):
         Args:
             X: An array, data frame, tensor, SciPy sparse matrix or memory-mapped array.
             y: The target, or several as columns, which are fitted independently.
-            sample_weight: One per row. A whole number acts as that many copies of the row.
+            sample_weight: One per row. In the objective, a whole number acts as that many copies
+                of the row. In criteria and inference, weights are relative.
             check_input: Accepted, as in scikit-learn. The input is always checked.
         """
         return self._fit_afresh(X, y, sample_weight)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from matplotlib.figure import Figure
 from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.feature_selection import SelectFromModel
@@ -140,10 +141,19 @@ def test_pickles_of_released_versions_open_whole():
     frame = pd.DataFrame(np.tile(H, (5, 1)), columns=list("abc"))
     paths = sorted(Path(__file__).with_name("pickles").glob("*.pickle"))
     assert paths
+    ax = Figure().subplots()
     for path in paths:
         for model, predictions in pickle.loads(path.read_bytes()):
             np.testing.assert_allclose(model.predict(frame), predictions)
             assert "(intercept)" in str(model.summary())
+            stored = model.inference_
+            np.testing.assert_allclose(stored.at_level(0.95).conf_int, stored.conf_int)
+            assert (
+                "refitted coefficient per unit" in jl.plot_coefficients(model, ax=ax).get_xlabel()
+            )
+            if hasattr(model, "criterion_"):
+                assert jl.plot_selection(model, ax=ax).get_ylabel() == "BIC or EBIC"
+                assert jl.plot_path(model, ax=ax).get_ylabel() == "coefficient per unit"
             assert clone(model).fit(frame, np.tile(H_Y, 5)).coef_[0] > 0
             if hasattr(model, "moments_"):
                 assert model.partial_fit(frame, np.tile(H_Y, 5)).moments_.weight == 40
