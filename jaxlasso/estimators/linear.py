@@ -55,8 +55,9 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, Estimator):
 
     def _fit_afresh(self, X: Any, y: Any, sample_weight: Any, **context: Any) -> Self:
         with self._fitting() as engine:
-            # Sandwich errors need each row's residual.
-            needs_rows = self._needs_rows or (sample_weight is not None and self.compute_inference)
+            # Standard errors may need each row's residual.
+            unweighted_refit = self.compute_inference == "refit" and sample_weight is None
+            needs_rows = self._needs_rows or (self.compute_inference and not unweighted_refit)
             inputs, y_is_matrix = training_inputs(
                 self, X, y, sample_weight, reset=True, needs_rows=bool(needs_rows)
             )

@@ -96,9 +96,12 @@ def test_pure_functions_read_a_map_of_integers_in_place(tmp_path):
     np.testing.assert_allclose(predictions, solution.predict(np.array(X, float)), atol=1e-8)
 
 
-def test_a_weighted_map_gets_the_same_inference_as_an_array(tmp_path):
-    X, y = _mapped(tmp_path, (300, 5), np.int8)
-    model, weights = jl.LassoIC(compute_inference=True), np.linspace(1, 9, 300)
+@pytest.mark.parametrize("weights", [None, np.linspace(1, 9, 300)])
+def test_a_map_gets_the_same_inference_as_an_array(tmp_path, weights):
+    X = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.int8, (300, 2))
+    X[:3, 0], X[::2, 1] = 1, 1
+    y = 9 * X[:, 0] + np.random.default_rng(0).lognormal(size=300)
+    model = jl.Lasso(0.01, compute_inference=True)
     expected = model.fit(np.array(X), y, weights).inference_.stderr
     np.testing.assert_allclose(model.fit(X, y, weights).inference_.stderr, expected)
 
