@@ -43,7 +43,7 @@ class LeastSquares:
     valid: Scalar
 
     @property
-    def noise_variance(self) -> Array:
+    def variance_of_mean(self) -> Array:
         """The noise's variance over the number of rows. NaN if the fit leaves none to tell by."""
         xp = namespace(self.df)
         return xp.where(self.valid & (self.df > 0), divide(self.mean_square, self.df), xp.nan)

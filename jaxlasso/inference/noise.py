@@ -24,6 +24,8 @@ from jaxlasso.objective.data import Data
 _CHUNK = 16
 # A row whose leverage is within this of 1 is fitted exactly, whatever its noise.
 _EXACT_FIT = 1e-8
+# Weights are equal if none is below this share of the largest, as after rounding.
+_EQUAL_WEIGHTS = 1 - 1e-6
 # Jarque and Bera's statistic, which normal residuals exceed about once in a thousand times.
 _NOT_NORMAL = 20
 # An estimate rests on few rows if they are less than this share. With normal columns it is a third.
@@ -50,27 +52,31 @@ class Noise:
 
     @classmethod
     def of(cls, inputs: Inputs, data: Data, fit: LeastSquares, cautious: bool = False) -> "Noise":
-        """The noise in the residual of `fit`. If `cautious`, it is above rounding error too."""
-        xp, floor = namespace(fit.df), cautious * inputs.error_floor
-        variance = xp.maximum(fit.noise_variance, floor / data.n_rows)
+        """The noise in the residual of `fit`.
+
+        If `cautious`, it is never below rounding error, and is not assumed to be normal.
+        """
+        xp, floor = namespace(fit.df), inputs.error_floor if cautious else 0
+        variance = xp.maximum(fit.variance_of_mean, floor / data.n_rows)
         if isinstance(inputs.X, Moments):
-            # No residuals are kept. This is safe unless the noise differs in ways they would show.
+            # With no residuals, take the classical variance times the largest weight over the mean.
             return cls(variance * inputs.X.heaviest * data.n_rows / data.weight, fit.df, None)
 
         rows: Any
-        (rows, loss), given = data.most_exact, inputs.sample_weight
-        weighted = xp.any(False if given is None else (given > 0) & (given < given.max()))
-        counted = rows.weights > 0
+        rows, loss = data.most_exact
+        counted, weighted = rows.weights > 0, xp.any(False)
+        if inputs.sample_weight is not None:
+            weighted = (counted & (rows.weights < _EQUAL_WEIGHTS * rows.weights.max())).any()
         residual = xp.where(counted, loss.residual(rows.apply(fit.coef)), 0)
-        too_few = cautious * _FEW_ROWS * data.n_rows * _is_not_normal(residual, counted)
-        if known(~weighted & (too_few == 0)):
+        not_normal = _is_not_normal(residual, counted) & cautious
+        if known(~weighted & ~not_normal):
             return cls(variance, fit.df, None)
-        row_variances = residual**2
-        if given is not None:
-            row_variances = cond(
-                weighted, lambda: _left_out(data, fit, residual), lambda: residual**2
-            )
-        row_variances = xp.maximum(row_variances, floor) + 0 * variance
+
+        squares = residual**2
+        if inputs.sample_weight is not None:
+            squares = cond(weighted, lambda: _left_out(data, fit, residual), lambda: residual**2)
+        row_variances = xp.where(xp.isnan(variance), xp.nan, xp.maximum(squares, floor))
+        too_few = xp.where(not_normal, _FEW_ROWS * data.n_rows, 0)
         return cls(variance, fit.df, Sandwich(rows, row_variances, weighted, too_few))
 
     def errors(

@@ -164,7 +164,7 @@ def inference_from(
         n_searched=n_searched.astype(value.dtype),
         n_fitted=(fit.features < len(fit.coef)).sum().astype(value.dtype),
         df_resid=xp.where(fit.valid, fit.df, xp.nan),
-        residual_std=fit.noise_variance**0.5 * data.n_rows**0.5,
+        residual_std=fit.variance_of_mean**0.5 * data.n_rows**0.5,
         r_squared=xp.where(fit.valid, fit.r_squared, xp.nan),
         feature_std=data.design.scaling.spread,
         method=method,

@@ -47,7 +47,7 @@ def test_an_estimator_with_a_free_feature_and_rows_of_no_weight():
     X, y = load_diabetes(return_X_y=True, scaled=False)
     kept, weights = np.arange(len(y)) % 3 > 0, np.r_[0, np.ones(9)]
     model = jl.AdaptiveLasso(20, penalty_weights=weights, compute_inference="refit")
-    model.fit(X, y, 7.0 * kept)
+    model.fit(X, y, (7.0 + 1e-14 * y) * kept)
     assert 2 < np.count_nonzero(model.coef_) < 10
     assert_is_ols(model.inference_, X[kept], y[kept], model.coef_ != 0)
 
