@@ -44,7 +44,7 @@ class Moments:
     effective_rows: Scalar
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Format 1 kept only the sum of the weights. Its rows count as equally heavy.
+        # Pickles from 0.2 and earlier hold only the weights' sum. Their rows count as equal.
         if "heaviest" not in state:
             rows = state["n_rows"]
             state = state | {"heaviest": divide(state["weight"], rows), "effective_rows": rows}

@@ -76,7 +76,7 @@ class CriterionEstimator(SearchEstimator, StreamingEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "criterion_" in state and "criterion_name_" not in state:
-            # In format 1, "auto" meant one of these two.
+            # In 0.2 and earlier, "auto" meant one of these two.
             name = "BIC or EBIC" if self.criterion == "auto" else NAMES[self.criterion]
             self.criterion_name_ = name if self.coef_.ndim == 1 else [name] * len(self.coef_)
 

@@ -60,7 +60,7 @@ class Lasso(FixedAlphaEstimator):
             where it is, and sends other data to a GPU only if it is large.
         gpu_memory_cleanup: Whether to drop the fit's compiled GPU programs, along with its
             buffers, before `fit` returns.
-        compute_inference: Whether to store `inference_`, for `summary()`. `True` is
+        compute_inference: Whether to store `inference_`, for `summary()`. `True` or `"debiased"` is
             `debiased_inference`, which allows for the selection. `"refit"` is `refit_inference`.
         verbose: Whether to show a progress bar.
 

@@ -26,7 +26,7 @@ from jaxlasso.estimators.validation import (
 )
 from jaxlasso.inference.debiased import debias_selected
 from jaxlasso.inference.refit import refit_selected
-from jaxlasso.inference.request import checked_level, request_from
+from jaxlasso.inference.request import request_from
 from jaxlasso.inference.summary import Summary, Table
 
 
@@ -42,8 +42,8 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, Estimator):
     __metadata_request__score: ClassVar = {"sample_weight": True}
 
     compute_inference: bool | str
-    # What the last fit stored, for the next to delete. Pickles from before 0.3 have no such list,
-    # and these are their only attributes that a fit may not replace.
+    # What the last fit stored, for the next to delete. Pickles from 0.2 and earlier have no such
+    # list, and these are their only attributes that a fit may not replace.
     _fitted_names: tuple[str, ...] = ("inference_", "moments_")
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -138,7 +138,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, Estimator):
         if not hasattr(self, "inference_"):
             raise ValueError("summary() needs inference: set compute_inference=True and fit again.")
         names, several = getattr(self, "feature_names_in_", None), self.coef_.ndim == 2
-        results, coef = self.inference_.at_level(checked_level(level)), np.atleast_2d(self.coef_)
+        results, coef = self.inference_.at_level(level), np.atleast_2d(self.coef_)
         intercepts = np.broadcast_to(self.intercept_, len(coef))
         tables = [
             Table.of(

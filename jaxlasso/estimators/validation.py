@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import numpy as np
@@ -20,6 +20,7 @@ from jaxlasso.designs.mapped import is_integer_map
 from jaxlasso.designs.moments import Moments, moments_of
 from jaxlasso.designs.streaming import moments_in_batches
 from jaxlasso.estimators.invalid import explain_invalid, require_finite
+from jaxlasso.inference.result import Method
 from jaxlasso.solvers.plan import MAX_SHARED_GRAM
 
 _FLOATS = (np.float64, np.float32)
@@ -57,7 +58,7 @@ def check_numbers(parameters: dict[str, Any]) -> None:
             )
             raise ValueError(f"{name} must be finite and {bounds}, not {value!r}.")
     inference = parameters.get("compute_inference", False)
-    if not (isinstance(inference, bool | np.bool_) or str(inference) == "refit"):
+    if not (isinstance(inference, bool | np.bool_) or str(inference) in get_args(Method)):
         raise ValueError(f'compute_inference must be True, False or "refit", not {inference!r}.')
     weights, pilot = parameters.get("penalty_weights"), parameters.get("pilot", "")
     if weights is not None and not (as_numbers("penalty_weights", weights, None) >= 0).all():

@@ -9,6 +9,7 @@ from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.special import from_scipy
 from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree, replace, static
 from jaxlasso.inference.least_squares import LeastSquares
+from jaxlasso.inference.request import checked_level
 from jaxlasso.objective.data import Data
 
 Method = Literal["debiased", "refit"]
@@ -83,7 +84,7 @@ class Inference:
     def at_level(self, level: ArrayLike) -> Self:
         """The same results, with intervals of another level."""
         xp = namespace(self.coef)
-        level = xp.asarray(level, self.coef.dtype) + 0 * self.level
+        level = xp.full_like(self.level, checked_level(level))
         miss = own_miss = xp.where((level > 0) & (level < 1), 1 - level, xp.nan)
         if self.method == "debiased":
             # Benjamini and Yekutieli (2005): this holds the share of reported intervals that miss.
@@ -99,11 +100,11 @@ class Inference:
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state if "method" in state else _from_format_1(state))
+        vars(self).update(state if "method" in state else _migrated(state))
 
 
-def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 held a refit with classical errors, and not the columns' scales."""
+def _migrated(state: dict[str, Any]) -> dict[str, Any]:
+    """Pickles from 0.2 and earlier hold a refit with classical errors, and not the columns' scales."""
     coef, df = state["coef"], state["df_resid"]
     xp = namespace(coef)
     n_fitted = (~xp.isnan(coef)).sum(-1).astype(coef.dtype)
@@ -111,7 +112,7 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     return state | {
         "method": "refit",
         "df": df[..., None] + 0 * coef,
-        # It did not say which features were collinear, only that their rank fell short.
+        # They do not say which features were collinear, only that their rank fell short.
         "aliased": ~xp.isnan(coef) & (df + unknowns > state["n_obs"] + 0.5)[..., None],
         "intercept_df": df + 0 * state["intercept"],
         "n_searched": xp.full_like(df, coef.shape[-1]),

@@ -11,8 +11,9 @@ import numpy as np
 from jaxlasso.inference.result import Inference
 
 _METHODS = {
-    "debiased": "Debiased estimates. The p-values and intervals allow for the search over all "
-    "features. coef_ is the penalised model's own.",
+    "debiased": "Debiased estimates, which allow for the search over all features: p-values are "
+    "multiplied by their number (Bonferroni), and intervals are widened so that the stated share of "
+    "those shown cover. coef_ is the penalised model's own.",
     "refit": "Least squares on the selected features. This takes the selection as right: where it "
     "was in doubt, p-values are too small and intervals too narrow. coef_ is the penalised "
     "model's own.",
@@ -49,11 +50,13 @@ def _facts(result: Any, n_reported: int) -> list[str]:
     facts = [f"{n_reported:,} of {len(result.coef):,} features, {result.n_obs:,.10g} rows."]
     if not result.df_resid > 0:
         return [*facts, _NO_FREEDOM]
-    r_squared = f"R² {result.r_squared:.3f}, " if _r_squared_is_telling(result) else ""
-    facts.append(
-        f"Least squares on {result.n_fitted:,.0f}: {r_squared}residual SD "
-        f"{result.residual_std:.4g} on {result.df_resid:,.10g} df."
-    )
+    noise = f"Residual SD {result.residual_std:.4g} on {result.df_resid:,.10g} df"
+    if result.method == "debiased":
+        which = "all" if result.n_fitted == result.n_searched else "the strongest"
+        noise += f", from least squares on {which} {result.n_fitted:,.0f}"
+    elif _r_squared_is_telling(result):
+        noise += f", R² {result.r_squared:.3f}"
+    facts.append(f"{noise}.")
     notes = {_ALIASED: result.aliased, _INSEPARABLE: np.isinf(result.stderr)}
     return [*facts, *(note for note, features in notes.items() if features.any())]
 
@@ -130,7 +133,11 @@ class Summary:
     method: str
 
     def to_frame(self) -> Any:
-        """The numbers as a pandas data frame, indexed by feature, and by target if several."""
+        """The numbers as a pandas data frame, indexed by feature, and by target if several.
+
+        Its columns are `coef_`, `estimate`, `stderr`, `tvalue`, `pvalue`, `lower`, `upper` and
+        `aliased`.
+        """
         import pandas as pd
 
         frames = [

@@ -36,10 +36,11 @@ def test_the_table_and_the_frame_at_another_level():
 @pytest.mark.parametrize(("criterion", "name"), [("auto", "g-prior BIC"), ("aic", "AIC")])
 def test_it_names_the_criterion_that_was_used_and_each_target(criterion, name):
     X, y = simulated(50, 3)
-    model = jl.LassoIC(criterion=criterion, compute_inference=True).fit(X, np.c_[y, -y])
+    model = jl.LassoIC(criterion=criterion, compute_inference="debiased").fit(X, np.c_[y, -y])
     summary = model.set_params(criterion="ebic").summary()
     assert f"chosen by {name}, target 1" in str(summary)
     assert "allow for the search" in str(summary)
+    assert "from least squares on all 3." in str(summary)
     frame = summary.to_frame()
     np.testing.assert_allclose(frame.loc[1, "estimate"], -frame.loc[0, "estimate"])
 
