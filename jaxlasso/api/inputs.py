@@ -107,6 +107,13 @@ class Inputs:
         """For an estimator's data, whose `y` has a leading axis over them."""
         return len(self.X.yy if isinstance(self.X, Moments) else self.y)
 
+    def of_target(self, target: int) -> Self:
+        """One target of an estimator's data."""
+        if isinstance(self.X, Moments):
+            own = {name: getattr(self.X, name)[target] for name in ("y_mean", "xy", "yy")}
+            return replace(self, X=replace(self.X, **own))
+        return replace(self, y=self.y[target])
+
     @property
     def devices(self) -> set:
         """Those that hold `X`, unless NumPy can read it where it is."""

@@ -11,7 +11,6 @@ from jaxlasso.api.solution import Solution
 from jaxlasso.backend.types import Array
 from jaxlasso.designs.moments import Moments, moments_of
 from jaxlasso.estimators.engine import Engine
-from jaxlasso.estimators.linear import one_target
 from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
 from jaxlasso.estimators.streaming import StreamingEstimator
 from jaxlasso.selection.criteria import NAMES, Criterion, Scoring, score_path
@@ -52,7 +51,7 @@ class CriterionEstimator(SearchEstimator, StreamingEstimator):
         return self._search(
             engine,
             inputs,
-            lambda target: _CriterionJudge(engine, one_target(inputs, target), self.criterion),
+            lambda target: _CriterionJudge(engine, inputs.of_target(target), self.criterion),
         )
 
     def _choose(self, curve: Curve) -> int:

@@ -14,7 +14,6 @@ from jaxlasso.api.options import Model, require_one_of
 from jaxlasso.api.solution import Solution
 from jaxlasso.backend.types import Array
 from jaxlasso.estimators.engine import Engine
-from jaxlasso.estimators.linear import one_target
 from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
 from jaxlasso.estimators.validation import for_splitter
 from jaxlasso.selection.cross_validation import Rule, chosen_index, mean_and_error, validate_fold
@@ -138,7 +137,7 @@ class CrossValidatedEstimator(SearchEstimator):
             engine,
             inputs,
             lambda target: _FoldJudge(
-                engine, one_target(inputs, target), folds, self._control(inputs)
+                engine, inputs.of_target(target), folds, self._control(inputs)
             ),
         )
 

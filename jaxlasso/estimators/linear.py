@@ -15,7 +15,6 @@ from jaxlasso.backend.arrays import as_type
 from jaxlasso.backend.process import require_unforked
 from jaxlasso.backend.types import Array, replace, row_of
 from jaxlasso.designs.mapped import product_in_blocks
-from jaxlasso.designs.moments import Moments
 from jaxlasso.estimators.base import Estimator
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.invalid import require_finite
@@ -100,9 +99,10 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, Estimator):
     def _infer(self, engine: Engine, inputs: Inputs, coef: Array) -> Any:
         method = refit_selected if self.compute_inference == "refit" else debias_selected
         options = self.penalty_weights, self.fit_intercept
+        requests = (request_from(len(row), row, *options) for row in coef)
         results = [
-            engine.run(method, one_target(inputs, target), request_from(len(row), row, *options))
-            for target, row in enumerate(coef)
+            engine.run(method, inputs.of_target(target), replace(request, n_targets=len(coef)))
+            for target, request in enumerate(requests)
         ]
         return jax.tree.map(lambda *fields: np.stack(fields), *results)
 
@@ -154,13 +154,6 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, Estimator):
 
     def _title(self, target: int) -> str:
         return f"{type(self).__name__}, alpha = {np.ravel(self.alpha_)[target]:.4g}"
-
-
-def one_target(inputs: Inputs, target: int) -> Inputs:
-    if isinstance(inputs.X, Moments):
-        own = {name: getattr(inputs.X, name)[target] for name in ("y_mean", "xy", "yy")}
-        return replace(inputs, X=replace(inputs.X, **own))
-    return replace(inputs, y=inputs.y[target])
 
 
 def _only(values: Any) -> Any:

@@ -91,7 +91,7 @@ def _debiased_lasso(inputs: Inputs, data: Data, request: Request) -> tuple[Estim
     searched, reported = request.features_of(data)
     if not is_traced(reported):
         stored = inputs.X.xx if isinstance(inputs.X, Moments) else inputs.X
-        require_time_for_debiasing(int(reported.sum()), stored.size, n_features)
+        require_time_for_debiasing(request.n_targets * int(reported.sum()), stored.size, n_features)
 
     noise_level = (2 * xp.log(xp.maximum(count(searched), 2.0)) / inputs.effective_rows) ** 0.5
     free = data.feature_roles(request.penalty_weights)[1]

@@ -19,6 +19,8 @@ class Request:
     fit_intercept: bool = static()
     limit: int = static()
     """The most features that may be reported."""
+    n_targets: int = static(default=1)
+    """How many like this one are asked for, all of which take time."""
 
     @property
     def valid(self) -> Array:

@@ -114,6 +114,9 @@ def test_it_refuses_a_derivative_and_a_job_of_hours():
     X, y = simulated(20, 100_000)
     with pytest.raises(ValueError, match="hours"):
         jl.debiased_inference(X, y, np.ones(100_000))
+    model = jl.ElasticNet(0.1, l1_ratio=0, compute_inference=True)
+    with pytest.raises(ValueError, match="hours"):
+        model.fit(X[:, :20_000], np.tile(y, (20, 1)).T)
 
 
 @pytest.mark.parametrize("n_other", [2, 150])
