@@ -32,7 +32,7 @@ class _CriterionJudge(Judge):
         self.inputs = dataclasses.replace(inputs, moments=engine.run(_shared_moments, inputs))
 
     def scores(self, model: Model, path: Solution) -> tuple[Array, Array]:
-        scoring = Scoring(model.penalty.weights, self.criterion)
+        scoring = Scoring(model.penalty.weights, self.criterion, model.fit_intercept)
         scores = self.engine.run(score_path, self.inputs, path, scoring)
         return scores[:, None], path.status
 

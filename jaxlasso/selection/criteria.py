@@ -1,6 +1,5 @@
 """Information criteria along a path."""
 
-import math
 from typing import Any, Literal
 
 import jax
@@ -33,22 +32,24 @@ _SPARE_ROWS = 5
 class Scoring:
     penalty_weights: PerFeature | None
     criterion: Criterion = static()
+    fit_intercept: bool | None = static(default=None)
+    """None if it must be read from the path."""
 
 
 def _published(
     criterion: Criterion, n: Array, coef: Array, error: Array, candidates: Array, free: Array
 ) -> Array:
-    xp, p = namespace(error), len(free)
-    k, n_free = (coef != 0).sum(-1).astype(error.dtype), free.sum()
+    xp = namespace(error)
+    k, p, n_free = (x.sum(-1).astype(error.dtype) for x in (coef != 0, candidates | free, free))
     bic = k * xp.log(n)
     penalty = {
         "aic": 2 * k,
         "bic": bic,
-        "mbic": bic * max(math.log(math.log(max(p, 2))), 1),
+        "mbic": bic * xp.maximum(xp.log(xp.log(xp.maximum(p, 2))), 1),
         "ebic": bic + 2 * log_choose(p, k),
     }[criterion]
     # These formulas fall without bound as a model uses up the rows.
-    crowded = candidates.sum() + n_free > (1 - _SPARE_SHARE) * n - _SPARE_ROWS
+    crowded = p > (1 - _SPARE_SHARE) * n - _SPARE_ROWS
     too_many = ((coef != 0) & candidates).sum(-1) > xp.maximum(n - n_free, 0) / 2
     return xp.where(crowded & too_many, np.inf, n * xp.log(error) + penalty)
 
@@ -66,7 +67,9 @@ def score_path(inputs: Inputs, path: Solution, scoring: Scoring) -> Array:
             return g_prior_bic(inputs, data, *models, *roles)
         return _published(scoring.criterion, data.n_rows, *models, *roles)
 
-    values = cond(path.intercept.any(), lambda: scores(True), lambda: scores(False))
+    known = scoring.fit_intercept
+    has_intercept = path.intercept.any() if known is None else known
+    values = cond(has_intercept, lambda: scores(True), lambda: scores(False))
     # An invalid model's NaN error must reach its score.
     return xp.where(solved, values.reshape(error.shape) + 0 * error, np.inf)
 
@@ -86,13 +89,13 @@ def information_criterion(
     model's support, by a form of BIC that holds with few rows.
 
     The others are `n * log(RSS / n)` of the model itself, plus a penalty on its `k` non-zero
-    coefficients out of `p`. They would favour a model that uses up the `n` rows. So where
-    `p > 0.9 * n - 5`, any with `k > n / 2` scores infinity.
+    coefficients out of the `p` that are neither constant nor excluded. They would favour a model
+    that uses up the `n` rows. So where `p > 0.9 * n - 5`, any with `k > n / 2` scores infinity.
 
     Args:
         X: The data that `path` was fitted on, in any form that `solve_lasso` takes.
         y: Its target.
-        path: The fitted models.
+        path: The fitted models. If all their intercepts are 0, they are taken to have none.
         criterion: The penalty is `2 * k` for `"aic"`, and `k * log(n)` for `"bic"`. `"mbic"`
             (Wang, Li and Leng 2009) multiplies BIC's by `max(1, log(log(p)))`, and `"ebic"` adds
             `2 * log(comb(p, k))` to it.

@@ -79,5 +79,7 @@ def clear_signals(inputs: Inputs, model: Model, control: Control) -> Array:
         fit_path(inputs, model, grid_for(model), control).solution,
         model.penalty.weights,
     )
-    best = path.coef[score_path(inputs, path, Scoring(weights, "auto")).argmin()]
+    best = path.coef[
+        score_path(inputs, path, Scoring(weights, "auto", model.fit_intercept)).argmin()
+    ]
     return ((best != 0) & (True if weights is None else weights > 0)).sum()

@@ -121,7 +121,7 @@ def test_rows_that_repeat_by_nature_all_count():
     assert jl.LassoIC().fit(levels, y).score(levels, y) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("criterion", ["auto", "bic"])
+@pytest.mark.parametrize("criterion", ["auto", "mbic", "ebic"])
 def test_excluded_and_constant_columns_change_no_score(criterion):
     X, y = simulated(40, 25)
     model = jl.LassoIC(criterion=criterion, alphas=np.geomspace(1, 1e-3, 8))
