@@ -1,5 +1,6 @@
 """The selector that keeps the features which most halves of the rows agree on."""
 
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -9,16 +10,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.api.options import as_count, as_flag
-from jaxlasso.backend.types import replace
+from jaxlasso.api.options import as_count, as_flag, as_numbers
 from jaxlasso.estimators.base import Estimator
 from jaxlasso.estimators.caller import warn
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.invalid import explain_invalid
 from jaxlasso.estimators.validation import training_inputs
-from jaxlasso.selection import stability
-from jaxlasso.selection.search import fit_path
-from jaxlasso.solvers.control import Status
+from jaxlasso.selection.stability import N_ALPHAS, Picking, feature_roles
 
 
 class StabilitySelection(SelectorMixin, Estimator):
@@ -109,12 +107,14 @@ class StabilitySelection(SelectorMixin, Estimator):
             inputs, _ = training_inputs(self, X, y, None, reset=True, needs_rows=True)
             self._check(inputs)
             inputs = engine.place(inputs, self.device, self._effort, stays=isinstance(X, jax.Array))
-            self._fit(engine, replace(inputs, y=inputs.y[0]))
+            self._fit(engine, inputs.of_target(0))
         return self
 
     def _check(self, inputs: Inputs) -> None:
         name, n_rows = type(self).__name__, inputs.X.shape[0]
         as_count("n_subsamples", self.n_subsamples, least=2)
+        for option in ("false_selections", "threshold", "weakness"):
+            as_numbers(option, getattr(self, option))
         if self.threshold <= 0.5:
             raise ValueError("threshold must be above 0.5: at 0.5 there is no bound.")
         if self.l1_ratio == 0:
@@ -125,45 +125,27 @@ class StabilitySelection(SelectorMixin, Estimator):
             raise ValueError(f"{name} needs two rows in each half, but X has {n_rows} sample(s).")
 
     def _fit(self, engine: Engine, inputs: Inputs) -> None:
-        model, n_rows = self._model(inputs), inputs.X.shape[0]
-        candidates, free, valid = engine.run(stability.candidate_features, inputs, model)
+        model, control = self._model(inputs), self._control(inputs)
+        candidates, free, valid = engine.run(feature_roles, inputs, model)
         if not valid:
             explain_invalid(self, inputs)
-        n_candidates, threshold = int(candidates.sum()), self.threshold
-        n_picked = stability.allowed_support(self.false_selections, threshold, n_candidates, n_rows)
-        if not n_picked:
-            raise ValueError(
-                f"With {n_candidates} feature(s) to choose from, false_selections="
-                f"{self.false_selections:g} lets a half pick none. Raise it, or threshold."
-            )
+        limits = self.false_selections, self.threshold
+        picking = Picking.within(*limits, candidates, free, inputs.X.shape[0])
 
-        n_free = int(free.sum())
-        control = replace(self._control(inputs), max_support=n_free + n_picked)
-        grid, random = stability.grid_for(model), check_random_state(self.random_state)
-        counts, statuses, self.n_iter_ = np.zeros(inputs.n_features), [], 0
-        engine.expect(self.n_subsamples * grid.count)
-        for half in stability.halves(n_rows, self.n_subsamples, random):
-            rows = replace(inputs, sample_weight=half)
-            own = stability.randomised(model, candidates, self.weakness, random)
-            fitted = engine.run(fit_path, rows, own, grid, control, solves=grid.count)
-            picked, n_alphas = stability.first_to_enter(fitted, candidates, n_picked)
-            counts[picked] += 1
-            statuses.append(fitted.solution.status[:n_alphas])
-            self.n_iter_ = max(self.n_iter_, int(fitted.solution.n_iter.max()))
-        status = np.concatenate(statuses)
-        self._check_status(inputs, status[status != Status.MAX_SUPPORT])
-
-        larger = replace(control, max_support=n_free + 3 * n_picked)
-        if engine.run(stability.clear_signals, inputs, model, larger) > n_picked:
+        engine.expect(self.n_subsamples * N_ALPHAS)
+        run, random = partial(engine.run, solves=N_ALPHAS), check_random_state(self.random_state)
+        frequencies, status, self.n_iter_ = picking.on_halves(
+            run, inputs, model, control, self.n_subsamples, self.weakness, random
+        )
+        self._check_status(inputs, status)
+        if picking.is_outnumbered(engine.run, inputs, model, control):
             warn(
-                f"y seems to depend on more features than the {n_picked} that each half may pick, "
-                "so even clear signals may not be stable. Raise false_selections, or test the "
-                "features with compute_inference=True."
+                f"y seems to depend on more features than the {picking.n_picked} that each half "
+                "may pick, so even clear signals may not be stable. Raise false_selections, or "
+                "test the features with compute_inference=True."
             )
-
-        self.frequencies_ = np.where(free, 1, counts / self.n_subsamples)
-        self.threshold_, self.n_picked_ = threshold, n_picked
-        self.bound_ = stability.false_selection_bound(n_picked, threshold, n_candidates)
+        self.frequencies_, self.threshold_ = np.where(free, 1, frequencies), self.threshold
+        self.n_picked_, self.bound_ = picking.n_picked, picking.bound
 
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self)

@@ -53,9 +53,8 @@ def check_numbers(parameters: dict[str, Any]) -> None:
         single = isinstance(value, numbers.Real)
         values: Any = [value] if single else as_numbers(name, value, shape=None).ravel().tolist()
         if not values or not all(low <= x <= high and math.isfinite(x) for x in values):
-            bounds = (
-                f"at least {low}" if high == math.inf else f"between {round(low, 1):g} and {high}"
-            )
+            bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
+            bounds = f"above 0 and at most {high}" if low == math.ulp(0) else bounds
             raise ValueError(f"{name} must be finite and {bounds}, not {value!r}.")
     inference = parameters.get("compute_inference", False)
     if not (isinstance(inference, bool | np.bool_) or str(inference) in get_args(Method)):

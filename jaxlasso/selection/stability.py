@@ -4,8 +4,10 @@ If a rule picks at most `q` of `p` features on each half, then on average at mos
 `q**2 / ((2 * threshold - 1) * p)` noise features are picked in a share `threshold` of the halves.
 """
 
+import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,37 +16,94 @@ from jaxlasso.api.options import Grid, Model
 from jaxlasso.backend.types import Array, replace
 from jaxlasso.selection.criteria import Scoring, score_path
 from jaxlasso.selection.search import FittedPath, fit_path
-from jaxlasso.solvers.control import Control
+from jaxlasso.solvers.control import Control, Status
+
+# Alphas in each half's grid.
+N_ALPHAS = 100
+# A path on all rows may take this many times a half's features, to see if the signals need more.
+_ROOM_TO_LOOK = 3
 
 
-def candidate_features(inputs: Inputs, model: Model) -> tuple[Array, Array, Array]:
+def feature_roles(inputs: Inputs, model: Model) -> tuple[Array, Array, Array]:
     """The features that compete to enter, the free ones, and whether the data is valid."""
     data = inputs.prepared(model.fit_intercept, n_fits=0)
     return *data.feature_roles(model.penalty.weights), data.valid
 
 
-def allowed_support(
-    false_selections: float, threshold: float, n_candidates: int, n_rows: int
-) -> int:
-    """The most features that a half may pick, if the bound is to be `false_selections`."""
-    square = false_selections * (2 * threshold - 1) * n_candidates
-    # Rounding must not take a whole square below its root.
-    allowed = math.isqrt(int(square * (1 + 1e-12)))
-    # A path has no more features than rows. And were half of the candidates picked, noise would be
-    # picked more often than not.
-    return min(allowed, n_rows // 2 - 1, n_candidates // 2)
+@dataclasses.dataclass(frozen=True)
+class Picking:
+    """The rule that each half follows: take the first `n_picked` candidates to enter the path."""
+
+    candidates: Array
+    n_free: int
+    n_picked: int
+    bound: float
+    """On the mean number of false selections."""
+
+    @classmethod
+    def within(
+        cls, false_selections: float, threshold: float, candidates: Array, free: Array, n_rows: int
+    ) -> "Picking":
+        """The rule that picks most while its bound is at most `false_selections`."""
+        n_candidates = int(candidates.sum())
+        if n_candidates < 2:
+            raise ValueError(f"There are {n_candidates} feature(s) to choose from. It takes two.")
+        scale = (2 * threshold - 1) * n_candidates
+        # Rounding must not take a whole square below its root.
+        allowed = math.isqrt(int(false_selections * scale * (1 + 1e-12)))
+        if not allowed:
+            raise ValueError(
+                f"With {n_candidates} features to choose from, false_selections="
+                f"{false_selections:g} lets a half pick none. Raise it, or threshold."
+            )
+        # A path has no more features than rows. And were over half of the candidates picked, noise
+        # would be picked more often than not.
+        n_picked = min(allowed, n_rows // 2 - 1, n_candidates // 2)
+        return cls(candidates, int(free.sum()), n_picked, n_picked**2 / scale)
+
+    def on_halves(
+        self,
+        run: Callable[..., Any],
+        inputs: Inputs,
+        model: Model,
+        control: Control,
+        n_halves: int,
+        weakness: float,
+        random: np.random.RandomState,
+    ) -> tuple[Array, Array, int]:
+        """Each feature's frequency, the statuses behind those, and the most rounds for an alpha.
+
+        `run(computation, inputs, *args)` runs a computation where the data is.
+        """
+        control = replace(control, max_support=self.n_free + self.n_picked)
+        counts, statuses, n_iter = np.zeros(inputs.n_features), [], 0
+        for half in _halves(inputs.X.shape[0], n_halves, random):
+            own = _randomised(model, self.candidates, weakness, random)
+            fitted = run(
+                fit_path, replace(inputs, sample_weight=half), own, _grid_for(model), control
+            )
+            picked, n_alphas = _first_to_enter(fitted, self.candidates, self.n_picked)
+            counts[picked] += 1
+            statuses.append(fitted.solution.status[:n_alphas])
+            n_iter = max(n_iter, int(fitted.solution.n_iter.max()))
+        status = np.concatenate(statuses)
+        return counts / n_halves, status[status != Status.MAX_SUPPORT], n_iter
+
+    def is_outnumbered(
+        self, run: Callable[..., Any], inputs: Inputs, model: Model, control: Control
+    ) -> bool:
+        """Whether the default criterion finds more signals than a half may pick."""
+        control = replace(control, max_support=self.n_free + _ROOM_TO_LOOK * self.n_picked)
+        kept = run(_best_model, inputs, model, control) != 0
+        return np.count_nonzero(kept & self.candidates) > self.n_picked
 
 
-def false_selection_bound(support: int, threshold: float, n_candidates: int) -> float:
-    return support**2 / ((2 * threshold - 1) * n_candidates)
-
-
-def grid_for(model: Model) -> Grid:
+def _grid_for(model: Model) -> Grid:
     """A path ends once it has enough features, so a grid can reach far down at no cost."""
-    return Grid(np.array(1e-5 if model.adaptation is None else 1e-8), 100)
+    return Grid(np.array(1e-5 if model.adaptation is None else 1e-8), N_ALPHAS)
 
 
-def halves(n_rows: int, count: int, random: np.random.RandomState) -> Iterator[Array]:
+def _halves(n_rows: int, count: int, random: np.random.RandomState) -> Iterator[Array]:
     """Row weights of 0 and 1, in disjoint pairs (Shah and Samworth 2013)."""
     for index in range(count):
         if index % 2 == 0:
@@ -52,7 +111,7 @@ def halves(n_rows: int, count: int, random: np.random.RandomState) -> Iterator[A
         yield (half_of_row == index % 2).astype(float)
 
 
-def randomised(
+def _randomised(
     model: Model, candidates: Array, weakness: float, random: np.random.RandomState
 ) -> Model:
     """The model with each candidate's penalty divided by a number between `weakness` and 1."""
@@ -62,7 +121,7 @@ def randomised(
     return replace(model, penalty=replace(model.penalty, weights=weights))
 
 
-def first_to_enter(fitted: FittedPath, candidates: Array, count: int) -> tuple[Array, int]:
+def _first_to_enter(fitted: FittedPath, candidates: Array, count: int) -> tuple[Array, int]:
     """The first `count` candidates on a path, and how many of its alphas it took to find them."""
     coef = np.asarray(fitted.solution.coef)
     entered = np.flatnonzero(candidates & coef.any(0))
@@ -73,13 +132,7 @@ def first_to_enter(fitted: FittedPath, candidates: Array, count: int) -> tuple[A
     return entered[first], len(coef) if len(first) < count else 1 + entry[first].max(initial=0)
 
 
-def clear_signals(inputs: Inputs, model: Model, control: Control) -> Array:
-    """How many penalised features the default criterion keeps, on all rows."""
-    path, weights = (
-        fit_path(inputs, model, grid_for(model), control).solution,
-        model.penalty.weights,
-    )
-    best = path.coef[
-        score_path(inputs, path, Scoring(weights, "auto", model.fit_intercept)).argmin()
-    ]
-    return ((best != 0) & (True if weights is None else weights > 0)).sum()
+def _best_model(inputs: Inputs, model: Model, control: Control) -> Array:
+    path = fit_path(inputs, model, _grid_for(model), control).solution
+    scoring = Scoring(model.penalty.weights, "auto", model.fit_intercept)
+    return path.coef[score_path(inputs, path, scoring).argmin()]

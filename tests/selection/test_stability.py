@@ -102,6 +102,8 @@ def test_as_a_scikit_learn_selector():
         ({"false_selections": 0.01}, "lets a half pick none"),
         ({"false_selections": -1}, "at least 0"),
         ({"n_subsamples": 0.5}, "n_subsamples must be a Python integer"),
+        ({"threshold": [0.6, 0.7]}, "must be one number"),
+        ({"weakness": 0}, "above 0 and at most 1"),
         ({"l1_ratio": 0}, "selects nothing"),
         ({"adaptive": True, "pilot": "ols"}, 'Use pilot="ridge"'),
     ],
