@@ -15,6 +15,7 @@ from jaxlasso.api.options import (
     as_optional,
     control_from,
     grid_from,
+    length_of,
     model_from,
 )
 from jaxlasso.api.solution import Solution
@@ -27,8 +28,7 @@ def _solve_model(
     inputs: Inputs, model: Model, grid: Any, init: Array | None, control: Control
 ) -> Any:
     single = not isinstance(grid, Grid) and grid.ndim == 0
-    n_alphas = grid.count if isinstance(grid, Grid) else grid.size
-    prepared = prepare_model(inputs.prepared_for(model, control, n_alphas), model, control)
+    prepared = prepare_model(inputs.prepared_for(model, control, length_of(grid)), model, control)
     path = prepared.solve(grid[None] if single else prepared.alphas(grid, control), init, control)
     return row_of(path, 0) if single else path
 

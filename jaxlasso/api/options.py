@@ -49,6 +49,10 @@ class Grid:
     count: int = static()
 
 
+def length_of(grid: Grid | Array) -> int:
+    return grid.count if isinstance(grid, Grid) else grid.size
+
+
 def require_one_of(name: str, value: Any, choices: Any) -> None:
     if not (isinstance(value, str) and value in get_args(choices)):
         raise ValueError(f"{name} must be one of {get_args(choices)}, not {value!r}.")

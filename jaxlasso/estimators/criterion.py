@@ -11,12 +11,13 @@ from jaxlasso.api.solution import Solution
 from jaxlasso.backend.types import Array
 from jaxlasso.designs.moments import Moments, moments_of
 from jaxlasso.estimators.engine import Engine
-from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
+from jaxlasso.estimators.search import AlphaScorer, SearchEstimator
 from jaxlasso.estimators.streaming import StreamingEstimator
 from jaxlasso.selection.criteria import NAMES, Criterion, Scoring, score_path
+from jaxlasso.selection.search import Curve
 from jaxlasso.solvers.control import SolverName, Status, Stopping
 
-# A longer grid must lower the criterion by this much. One more feature costs at least 2.
+# A longer grid must lower the criterion by this much, far less than a feature costs.
 _WORTHWHILE_GAIN = 0.01
 
 
@@ -26,7 +27,7 @@ def _shared_moments(inputs: Inputs) -> Moments | None:
     return moments_of(inputs.X, inputs.y, inputs.sample_weight) if tall else None
 
 
-class _CriterionJudge(Judge):
+class _CriterionScorer(AlphaScorer):
     def __init__(self, engine: Engine, inputs: Inputs, criterion: Criterion) -> None:
         self.engine, self.criterion = engine, criterion
         self.inputs = dataclasses.replace(inputs, moments=engine.run(_shared_moments, inputs))
@@ -51,7 +52,7 @@ class CriterionEstimator(SearchEstimator, StreamingEstimator):
         return self._search(
             engine,
             inputs,
-            lambda target: _CriterionJudge(engine, inputs.of_target(target), self.criterion),
+            lambda target: _CriterionScorer(engine, inputs.of_target(target), self.criterion),
         )
 
     def _choose(self, curve: Curve) -> int:

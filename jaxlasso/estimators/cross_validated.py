@@ -14,10 +14,11 @@ from jaxlasso.api.options import Model, require_one_of
 from jaxlasso.api.solution import Solution
 from jaxlasso.backend.types import Array
 from jaxlasso.estimators.engine import Engine
-from jaxlasso.estimators.search import Curve, Judge, SearchEstimator
+from jaxlasso.estimators.search import AlphaScorer, SearchEstimator
 from jaxlasso.estimators.validation import for_splitter
 from jaxlasso.selection.cross_validation import Rule, chosen_index, mean_and_error, validate_fold
 from jaxlasso.selection.folds import Folds, Splits, part_moments
+from jaxlasso.selection.search import Curve
 from jaxlasso.solvers.control import Control, SolverName, Stopping
 
 # A longer grid must lower the loss by this share of it, or it is put down to a flat curve.
@@ -37,7 +38,7 @@ def _fold_losses(
     return losses, path.status
 
 
-class _FoldJudge(Judge):
+class _FoldScorer(AlphaScorer):
     def __init__(self, engine: Engine, inputs: Inputs, folds: Folds, control: Control) -> None:
         self.engine, self.control, self.solves_per_alpha = engine, control, len(folds)
         self.splits = Splits(inputs, folds, engine.run(part_moments, inputs, folds))
@@ -136,13 +137,10 @@ class CrossValidatedEstimator(SearchEstimator):
         return self._search(
             engine,
             inputs,
-            lambda target: _FoldJudge(
+            lambda target: _FoldScorer(
                 engine, inputs.of_target(target), folds, self._control(inputs)
             ),
         )
-
-    def _candidates(self) -> list[dict[str, float]]:
-        return [{}]
 
     def _choose(self, curve: Curve) -> int:
         return int(chosen_index(curve.path.alpha, *mean_and_error(curve.scores), self.rule))
@@ -257,7 +255,7 @@ class ElasticNetCV(CrossValidatedEstimator):
     ) -> None:
         self._store(locals())
 
-    def _candidates(self) -> list[dict[str, float]]:
+    def _option_grid(self) -> list[dict[str, float]]:
         return _each("l1_ratio", self.l1_ratio)
 
 
@@ -299,5 +297,5 @@ class AdaptiveLassoCV(CrossValidatedEstimator):
     ) -> None:
         self._store(locals())
 
-    def _candidates(self) -> list[dict[str, float]]:
+    def _option_grid(self) -> list[dict[str, float]]:
         return _each("nu", self.nu)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.api.options import Grid, Model, grid_from
+from jaxlasso.api.options import Grid, Model, grid_from, length_of
 from jaxlasso.api.solution import Solution
 from jaxlasso.backend.memory import require_room
 from jaxlasso.backend.types import Array, row_of
@@ -19,7 +19,7 @@ from jaxlasso.selection.search import Curve, best_curve, extended, fit_path
 from jaxlasso.solvers.control import Status
 
 
-class Judge:
+class AlphaScorer:
     """Scores the alphas of a path that was fitted on `inputs`."""
 
     inputs: Inputs
@@ -40,7 +40,7 @@ class SearchEstimator(LinearEstimator):
     path_coef_: Any
     path_features_: Any
 
-    def _candidates(self) -> list[dict[str, float]]:
+    def _option_grid(self) -> list[dict[str, float]]:
         """The values to try for options other than alpha."""
         return [{}]
 
@@ -66,9 +66,9 @@ class SearchEstimator(LinearEstimator):
         return jax.tree.map(expanded, self.path_features_, self.path_coef_)
 
     def _search(
-        self, engine: Engine, inputs: Inputs, judge_of: Callable[[int], Judge]
+        self, engine: Engine, inputs: Inputs, scorer_of: Callable[[int], AlphaScorer]
     ) -> dict[str, Any]:
-        fitted = [self._search_one(engine, judge_of(target)) for target in range(inputs.n_targets)]
+        fitted = [self._search_one(engine, scorer_of(target)) for target in range(inputs.n_targets)]
         # Grids differ between targets, so what lies along them is kept in lists.
         ragged = ("alphas_", "mse_path_", "criterion_", "path_")
         return {
@@ -76,14 +76,14 @@ class SearchEstimator(LinearEstimator):
             for name in fitted[0]
         }
 
-    def _search_one(self, engine: Engine, judge: Judge) -> dict[str, Any]:
-        inputs = judge.inputs
+    def _search_one(self, engine: Engine, scorer: AlphaScorer) -> dict[str, Any]:
+        inputs = scorer.inputs
         grid = grid_from(self.alphas, self.eps)
         grid = grid if isinstance(grid, Grid) else -np.sort(-np.asarray(grid))
-        curve_at = functools.partial(self._curve, engine, judge)
-        curves = [curve_at(options, grid) for options in self._candidates()]
+        curve_at = functools.partial(self._curve, engine, scorer)
+        curves = [curve_at(options, grid) for options in self._option_grid()]
         if self._automatic:
-            curves = extended(curves, curve_at, judge.worthwhile_gain)
+            curves = extended(curves, curve_at, scorer.worthwhile_gain)
         best = best_curve(curves)
         # Models beyond `max_support` only lose, unless there is no other.
         status = np.concatenate([curve.status for curve in curves])
@@ -102,15 +102,17 @@ class SearchEstimator(LinearEstimator):
             "path_std_": best.fitted.feature_std[entered],
         }
 
-    def _curve(self, engine: Engine, judge: Judge, options: dict[str, float], grid: Any) -> Curve:
-        inputs, count = judge.inputs, grid.count if isinstance(grid, Grid) else len(grid)
+    def _curve(
+        self, engine: Engine, scorer: AlphaScorer, options: dict[str, float], grid: Any
+    ) -> Curve:
+        inputs, count = scorer.inputs, length_of(grid)
         job = f"A path of {count:,} alphas over {inputs.n_features:,} features"
         require_room(4 * count * inputs.n_features * 8, job, "Use fewer alphas.")
         model = self._model(inputs, **options)
-        engine.expect(count * (1 + judge.solves_per_alpha))
+        engine.expect(count * (1 + scorer.solves_per_alpha))
         fitted = engine.run(fit_path, inputs, model, grid, self._control(inputs), solves=count)
         path = fitted.solution
         if (path.status == Status.INVALID).any():
             self._check_status(inputs, path.status)
-        scores, status = judge.scores(model, path)
+        scores, status = scorer.scores(model, path)
         return Curve(options, fitted, scores, np.maximum(status, path.status))

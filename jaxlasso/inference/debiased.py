@@ -32,9 +32,10 @@ from jaxlasso.inference.result import Estimates, Inference, inference_from
 from jaxlasso.inference.scaled_lasso import scaled_lasso
 from jaxlasso.objective.data import Data
 
-# All columns are fitted if they number at most this share of the rows, which doubles the errors.
+# All columns are fitted if they number at most this share of the rows. That at most doubles the
+# standard errors.
 _MAX_FILL = 0.75
-# Above this many columns that must also be cheaper: no more than so many for each one reported.
+# Above this many columns, they are all fitted only if there are at most so many for each reported.
 _CHEAP_COLUMNS = 4096
 _COLUMNS_PER_REPORTED = 10
 

@@ -43,19 +43,19 @@ def fit_column(
     own = xp.arange(len(reported), dtype="int32") == feature
     column = _with_target(data, own.astype(strength.dtype))
     others = ~own & (penalty_weights < np.inf)
-    distance = xp.where(others, 1 - column.loss.null_correlation**2, np.inf)
-    copies = distance <= rounding
+    unexplained = xp.where(others, 1 - column.loss.null_correlation**2, np.inf)
+    copies = unexplained <= rounding
     others = others & (reported | ~copies)
 
     floor = xp.maximum(_EXPLAINED, rounding)
     coef = scaled_lasso(column, xp.where(others, penalty_weights, np.inf), strength, floor)
-    explained = 2 * column.loss.evaluate(data.design, coef)[1].value <= floor
+    is_combination = 2 * column.loss.evaluate(data.design, coef)[1].value <= floor
     # The other dummies of a factor are no neighbours: they are the baseline of its effect.
-    neighbours = (abs(coef) > strength) & (reported | ~explained)
+    neighbours = (abs(coef) > strength) & (reported | ~is_combination)
     # Among many near copies the Lasso spreads its coefficients thinly. The nearest stands for all.
-    distance = xp.where(others, distance, np.inf)
-    neighbours |= (distance == distance.min()) & (distance < strength**2)
-    return ColumnFit(feature, own - coef, others, neighbours, explained | copies.any())
+    unexplained = xp.where(others, unexplained, np.inf)
+    neighbours |= (unexplained == unexplained.min()) & (unexplained < strength**2)
+    return ColumnFit(feature, own - coef, others, neighbours, is_combination | copies.any())
 
 
 def direction_of(data: Data, column: ColumnFit, suspects: Array) -> tuple[Array, Array, Array]:

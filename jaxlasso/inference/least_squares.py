@@ -32,7 +32,7 @@ class LeastSquares:
     aliased: PerSlot
     """The slots that are combinations of others."""
     inseparable: PerSlot
-    """Those that are so even without the later groups."""
+    """Those that are so without any later group, which leaves their own effect unknown."""
     coef: PerFeature
     correlation: PerFeature
     """With the residual."""
@@ -50,10 +50,10 @@ class LeastSquares:
 
 
 def least_squares(data: Data, *groups: Array) -> LeastSquares:
-    """The fit on all `groups` of column numbers, which may have vacant slots.
+    """The fit on all `groups` of column numbers. A number past the last column fills a slot.
 
     Among dependent columns, those of an earlier group take the whole effect. Those of one group
-    share it, as long as they are in one block.
+    share it, unless they are in different blocks of `_BLOCK` slots.
     """
     design, xp = data.design, namespace(groups[0])
     features = xp.concatenate(groups)

@@ -1,7 +1,7 @@
 """Refusing inference that would take hours, before it starts. The rates are for two CPU cores."""
 
 _MAX_SECONDS = 3600
-# Least squares on k columns takes this many seconds for each of k cubed.
+# Least squares on k columns takes this times k³ seconds.
 _SECONDS_PER_CUBE = 1e-10
 # Debiasing one feature takes this many for each stored entry of X, and for each column.
 _SECONDS_PER_ENTRY = 2e-8

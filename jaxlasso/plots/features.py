@@ -23,7 +23,7 @@ def plot_coefficients(
 
     Args:
         model: An estimator fitted with `compute_inference`, or an `Inference`.
-        per_std: Whether to draw and rank estimates per standard deviation of their column, so that
+        per_std: Whether to draw and order estimates per standard deviation of their column, so that
             they can be compared. Otherwise they are in the units of `X`.
         feature_names: By default, those that the estimator was fitted with.
         max_features: How many to show. With more, those of largest t statistic are kept.

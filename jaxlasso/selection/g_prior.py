@@ -12,7 +12,7 @@ from jaxlasso.objective.data import Data
 from jaxlasso.selection.refit_errors import refit_errors
 
 # The most that shrinkage adds to a score: enough to pick the least shrunk model of one support, and
-# too little to sway the choice between supports.
+# little beside the cost of a feature.
 _SHRINKAGE_COST = 0.25
 # Rows on the scale of unit columns are equal if they differ by no more than this.
 _SAME_ROW = 1e-10
@@ -48,7 +48,8 @@ def g_prior_bic(
 
     def scores(n: Array) -> Array:
         m = n - unknowns
-        # The g that suits the data best is the F statistic less 1. Its floor is as for BIC.
+        # The g that suits the data best is the F statistic less 1. Its floor makes one weak feature
+        # cost as much as in BIC, where g is n, and many of them less.
         best = divide((1 - unexplained) * (m - k), unexplained * k) - 1
         g = xp.maximum(n / xp.maximum(k, 1), best)
         fit = m * xp.log1p(g * unexplained) - (m - k) * xp.log1p(g)

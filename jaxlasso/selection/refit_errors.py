@@ -45,11 +45,11 @@ def refit_errors(data: Data, supports: Array) -> Array:
 
 def _refit_error(design: Design, features: Array, correlation: Array, null_error: Array) -> Array:
     xp, precision = namespace(correlation), precision_of(design)
-    held = features < design.n_features
+    occupied = features < design.n_features
     if len(features) <= design.gram_limit:
         gram = design.gram(features)[1]
         # A faint ridge term stands in for dropping dependent columns.
-        coef = Cholesky.of(gram, precision + 0 * correlation, held, precision).apply(
+        coef = Cholesky.of(gram, xp.full_like(correlation, precision), occupied, precision).apply(
             None, correlation
         )
         error = null_error - coef @ (2 * correlation - gram @ coef)
@@ -60,6 +60,8 @@ def _refit_error(design: Design, features: Array, correlation: Array, null_error
             return state.residual @ state.residual > _ERROR_TOLERANCE * state.flattest * error
 
         columns = design.columns(design.cache_of(features), features)
-        coef = conjugate_gradients(curvature_on(columns, held, 0), correlation, unfinished).solution
+        coef = conjugate_gradients(
+            curvature_on(columns, occupied, 0), correlation, unfinished
+        ).solution
         error = null_error - coef @ (2 * correlation - columns.correlate(columns.apply(coef)))
     return xp.maximum(error, _ERROR_ULPS * precision * (null_error + coef @ coef))

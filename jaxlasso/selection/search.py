@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.model import prepare_model
-from jaxlasso.api.options import Grid, Model
+from jaxlasso.api.options import Grid, Model, length_of
 from jaxlasso.api.solution import Solution
 from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree
 from jaxlasso.selection.cross_validation import mean_and_error
@@ -33,8 +33,7 @@ class FittedPath:
 
 
 def fit_path(inputs: Inputs, model: Model, grid: Grid | Array, control: Control) -> FittedPath:
-    n_alphas = grid.count if isinstance(grid, Grid) else len(grid)
-    prepared = prepare_model(inputs.prepared_for(model, control, n_alphas), model, control)
+    prepared = prepare_model(inputs.prepared_for(model, control, length_of(grid)), model, control)
     path = prepared.solve(prepared.alphas(grid, control), None, control)
     problem, n_rows = prepared.problem(path.alpha[-1]), prepared.data.n_rows
     coef, penalty = path.coef[-1] * problem.design.scaling.norm, problem.penalty
