@@ -12,6 +12,20 @@ import jaxlasso as jl
 from benchmarks.cases import correlated
 
 _THREE = (3, -2, 1.5)
+_HEADERS = {
+    "criterion": ["Rate"],
+    "inference": [
+        "Noise: false",
+        "missed",
+        "Signals: false",
+        "missed",
+        "found",
+        "Weighted: false",
+        "missed",
+        "found",
+    ],
+    "stability": ["Noise: false", "Signals: false", "found", "`adaptive=False`: false", "found"],
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,30 +104,37 @@ def _without_copies(X):
 
 
 def designs(folder):
-    """The last four played no part in choosing the methods or their constants."""
+    """Names and matrices. One marked † played no part in choosing the methods or constants."""
     rng = np.random.default_rng(4)
     yield "Correlation 0.5^distance", correlated(100, 300, 0.5, 5)[0]
     for name in ("eyedata", "riboflavin", "gasoline") if folder else ():
         yield name, np.load(folder / f"{name}.npz")["X"]
     yield "Breast cancer", load_breast_cancer().data
     yield (
-        "Five factors",
+        "Five factors †",
         rng.normal(size=(120, 5)) @ rng.normal(size=(5, 400)) + 2 * rng.normal(size=(120, 400)),
     )
-    yield "Digits", _without_copies(load_digits().data[:70])
+    yield "Digits †", _without_copies(load_digits().data[:70])
     if folder:
-        yield "wheat", _without_copies(np.load(folder / "wheat.npz")["X"][:200, :600])
+        yield "wheat †", _without_copies(np.load(folder / "wheat.npz")["X"][:200, :600])
         counts = scipy.sparse.load_npz(folder / "we8there.npz").tocsr()[:400]
         commonest = np.argsort(-(counts != 0).toarray().sum(0), stable=True)[:500]
-        yield "we8there", _without_copies(counts[:, commonest])
+        yield "we8there †", _without_copies(counts[:, commonest])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["criterion", "inference", "stability"])
-    parser.add_argument("--data", type=Path, help="a folder with the real data sets")
+    parser.add_argument("part", choices=_HEADERS)
+    parser.add_argument(
+        "--data", type=Path, help="the folder of real data sets that the races also read"
+    )
     parser.add_argument("--runs", type=int, default=200)
-    part, folder, runs = vars(parser.parse_args()).values()
+    options = parser.parse_args()
+    part, folder, runs = options.part, options.data, options.runs
+    print(
+        f"{runs} runs. A rate of 0.05 has a standard error of {(0.05 * 0.95 / runs) ** 0.5:.3f}.\n"
+    )
+    print("| Design |", " | ".join(_HEADERS[part]), f"|\n|{'---|' * (1 + len(_HEADERS[part]))}")
 
     def row(name, *rates):
         print("|", name, *(f"| {rate:.2f}" for rate in np.hstack(rates)), "|", flush=True)
