@@ -111,7 +111,9 @@ def _debiased_lasso(inputs: Inputs, data: Data, request: Request) -> tuple[Estim
         return stack_map(of_feature, features)
 
     strongest = largest(abs(coef), min(_STRONGEST, n_features))
-    strongest = xp.where(coef[strongest] != 0, strongest, n_features)
+    # The bias that a feature can hide is in proportion to its coefficient.
+    matters = abs(coef[strongest]) > _COLUMN_STRENGTH * noise_level * fit.mean_square**0.5
+    strongest = xp.where(matters, strongest, n_features)
     neighbours = for_each(lambda column: column.neighbours, strongest, xp.zeros_like(strong))
     suspects = strong | neighbours.any(0)
 

@@ -23,7 +23,8 @@ def by_hand(X, y, features):
     """Each feature's estimate and standard error, where no columns are near copies."""
     (n, p), Z, y = X.shape, (X - X.mean(0)) / X.std(0), y - y.mean()
     level = (2 * np.log(p) / n) ** 0.5
-    strong = np.flatnonzero(scaled_lasso(Z, y, 0.8 * level))
+    coef = scaled_lasso(Z, y, 0.8 * level)
+    strong = np.flatnonzero(coef)
 
     def less(vector, columns):
         return vector - Z[:, columns] @ np.linalg.lstsq(Z[:, columns], vector)[0]
@@ -33,7 +34,8 @@ def by_hand(X, y, features):
     def on_others(j):
         return np.insert(scaled_lasso(np.delete(Z, j, 1), Z[:, j], 0.5 * level), j, 0)
 
-    neighbours = np.any([abs(on_others(j)) > 0.5 * level for j in strong], axis=0)
+    large = np.flatnonzero(abs(coef) > 0.5 * level * less(y, strong).std())
+    neighbours = np.any([abs(on_others(j)) > 0.5 * level for j in large], axis=0)
     for j in features:
         avoided = np.union1d(strong, np.flatnonzero(neighbours | (abs(on_others(j)) > 0.5 * level)))
         z = less(Z[:, j] - Z @ on_others(j), avoided[avoided != j])
