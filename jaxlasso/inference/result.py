@@ -104,7 +104,7 @@ class Inference:
 
 
 def _migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """Pickles from 0.2 and earlier hold a refit with classical errors, and not the columns' scales."""
+    """Pickles from 0.2 and earlier hold a classical refit, without the columns' scales."""
     coef, df = state["coef"], state["df_resid"]
     xp = namespace(coef)
     n_fitted = (~xp.isnan(coef)).sum(-1).astype(coef.dtype)

@@ -12,8 +12,8 @@ from jaxlasso.inference.result import Inference
 
 _METHODS = {
     "debiased": "Debiased estimates, which allow for the search over all features: p-values are "
-    "multiplied by their number (Bonferroni), and intervals are widened so that the stated share of "
-    "those shown cover. coef_ is the penalised model's own.",
+    "multiplied by their number (Bonferroni), and intervals are widened so that the stated share "
+    "of those shown cover. coef_ is the penalised model's own.",
     "refit": "Least squares on the selected features. This takes the selection as right: where it "
     "was in doubt, p-values are too small and intervals too narrow. coef_ is the penalised "
     "model's own.",

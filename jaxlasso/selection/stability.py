@@ -95,7 +95,7 @@ class Picking:
         """Whether the default criterion finds more signals than a half may pick."""
         control = replace(control, max_support=self.n_free + _ROOM_TO_LOOK * self.n_picked)
         kept = run(_best_model, inputs, model, control) != 0
-        return np.count_nonzero(kept & self.candidates) > self.n_picked
+        return int((kept & self.candidates).sum()) > self.n_picked
 
 
 def _grid_for(model: Model) -> Grid:

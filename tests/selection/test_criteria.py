@@ -115,7 +115,8 @@ def test_rows_that_repeat_by_nature_all_count():
     y = rng.random(3000) < 0.2 + 0.2 * X[:, 0] + 0.1 * X[:, 1]
     products = PolynomialFeatures(3).fit_transform(X)
     truth = LinearRegression().fit(X[:, :2], y).score(X[:, :2], y)
-    assert jl.LassoIC().fit(products, y).score(products, y) == pytest.approx(truth, rel=0.2)
+    kept = products[:, jl.LassoIC().fit(products, y).coef_ != 0]
+    assert LinearRegression().fit(kept, y).score(kept, y) == pytest.approx(truth, rel=0.2)
     levels = np.eye(10)[rng.integers(10, size=500)]
     y = levels @ rng.normal(size=10)
     assert jl.LassoIC().fit(levels, y).score(levels, y) == pytest.approx(1)
