@@ -7,6 +7,7 @@ nav:
   - The models: models.md
   - Choosing alpha: choosing-alpha.md
   - Inference: inference.md
+  - Measured rates: rates.md
   - Solvers and accuracy: solvers.md
   - Inside JAX programs: jax.md
   - Scale: scale.md
