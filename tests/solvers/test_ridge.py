@@ -38,7 +38,8 @@ def test_the_pilot_on_collinear_data_with_free_and_excluded_features(name, dtype
     model = jl.AdaptiveLasso(0.01, penalty_weights=weights, positive=True, l1_ratio=0.9).fit(X, y)
     expected = oracles.ridge_pilot(X, y, penalty_weights=weights)
     oracles.assert_coef_close(X, model.pilot_coef_, expected, 1e-8 if dtype == np.float64 else 1e-3)
-    np.testing.assert_allclose(model.weights_, 1 / (abs(model.pilot_coef_) + 1e-8), rtol=1e-6)
+    eps = 1e-8 * y.std(dtype=float) / X.std(0, dtype=float)
+    np.testing.assert_allclose(model.weights_, 1 / (abs(model.pilot_coef_) + eps), rtol=1e-6)
 
 
 @pytest.mark.parametrize("scale", [1e2, 1e4, 1e7])
