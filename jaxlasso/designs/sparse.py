@@ -93,7 +93,9 @@ class HostSparseDesign(SparseDesign):
 
     @property
     def gram_limit(self) -> int:
-        return _GRAM_LIMIT if self._is_dense else _SPARSE_GRAM_LIMIT
+        # Any columns are nearly dependent once they fill the rows, and products then crawl.
+        fills_rows = self.n_rows <= _GRAM_LIMIT
+        return _GRAM_LIMIT if self._is_dense or fills_rows else _SPARSE_GRAM_LIMIT
 
     @property
     def subset_size(self) -> int:
