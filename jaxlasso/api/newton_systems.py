@@ -10,7 +10,7 @@ from jax import lax
 from jaxlasso.backend.arrays import divide, epsilon
 from jaxlasso.backend.indexing import spread_out, take
 from jaxlasso.backend.linalg import cholesky, cholesky_solve
-from jaxlasso.backend.reductions import count, largest, peak
+from jaxlasso.backend.reductions import count, peak, positions
 from jaxlasso.backend.transforms import batched_as_rows
 from jaxlasso.backend.types import Array, replace
 from jaxlasso.designs.linear import conjugate_gradients, curvature_on, residual_above
@@ -62,8 +62,7 @@ def _solve_on_stage(
     if stage.method == "products":
         return _by_products(design, ridges, support, rhs)
 
-    features = largest(support, capacity)
-    features = jnp.where(take(support, features), features, len(support))
+    features = positions(support, capacity)
     matrix = design.gram(features)[1] + jnp.diag(
         take(ridges, features) + (features == len(support))
     )

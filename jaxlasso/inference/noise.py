@@ -91,7 +91,7 @@ class Noise:
         """
         xp, sandwich = namespace(mean_squares), self.sandwich
         variance, df = self.variance * mean_squares, self.df + 0 * mean_squares
-        if sandwich is None or not len(mean_squares):
+        if sandwich is None:
             return variance**0.5, df
 
         def of_chunk(indices: Array) -> tuple[Array, Array]:

@@ -1,5 +1,7 @@
 """The default criterion: a form of BIC that holds with few rows, on the refit of each support."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxlasso.api.inputs import Inputs
@@ -7,7 +9,6 @@ from jaxlasso.backend.arrays import divide, namespace, root
 from jaxlasso.backend.flow import known
 from jaxlasso.backend.special import log_choose
 from jaxlasso.backend.types import Array
-from jaxlasso.designs.base import RowDesign
 from jaxlasso.objective.data import Data
 from jaxlasso.selection.refit_errors import refit_errors
 
@@ -72,8 +73,8 @@ def _rows_behind_residual(data: Data, coef: Array) -> Array:
 
     That is their number if the noise falls with the weight, and Kish's count if it does not.
     """
+    rows: Any
     rows, loss = data.most_exact
-    assert isinstance(rows, RowDesign)
     squares = rows.weights * loss.residual(rows.apply(coef * rows.scaling.norm)) ** 2
     squares = namespace(squares).where(rows.weights > 0, squares, 0)
     return divide(squares.sum(), squares @ rows.weights)
@@ -84,9 +85,10 @@ def _independent_rows(data: Data, n_features: Array) -> Array:
 
     Fitting a repeat, as in a bootstrap sample, is then no evidence for a model.
     """
-    rows, loss = data.most_exact
-    if not isinstance(rows, RowDesign):
+    if not data.has_rows:
         return data.n_rows
+    rows: Any
+    rows, loss = data.most_exact
     xp, dtype = namespace(rows.weights), rows.weights.dtype
 
     def distinct(keys: Array) -> Array:
