@@ -6,9 +6,10 @@ import warnings
 
 import jax
 
-from benchmarks import report
+from benchmarks import loss_races, races, report
 from benchmarks.peers import PEERS, USUAL, installed
-from benchmarks.races import RACES, Setup
+
+RACES = races.RACES | loss_races.RACES
 
 parser = argparse.ArgumentParser(prog="python dev.py benchmark", description=__doc__)
 parser.add_argument("races", nargs="*", help=f"any of {', '.join(RACES)} (default: all)")
@@ -27,7 +28,7 @@ jax.config.update("jax_enable_x64", True)
 warnings.simplefilter("ignore")
 # adelie logs a traceback when it is stopped.
 logging.disable()
-setup = Setup(
+setup = races.Setup(
     options.seed,
     options.data,
     options.device,

@@ -15,11 +15,15 @@ class Case:
     load: Callable
 
 
-def _target(X, rng, n_signals):
+def signal(X, rng, n_signals):
     coef = np.zeros(X.shape[1])
     coef[rng.choice(len(coef), n_signals, replace=False)] = rng.normal(size=n_signals)
-    signal = X @ coef
-    return signal + signal.std() / 3 * rng.normal(size=len(signal))
+    return X @ coef
+
+
+def _target(X, rng, n_signals):
+    mean = signal(X, rng, n_signals)
+    return mean + mean.std() / 3 * rng.normal(size=len(mean))
 
 
 def correlated(n, p, rho, seed, order="C", dtype=np.float64):
@@ -59,7 +63,7 @@ def dense_cases(seed, folder):
         simulated("square", 800, 1000, 0.7, seed, dtype=np.float32),
         simulated("tall", 50000, 200, 0.6, seed),
         simulated("tall", 10000, 600, 0.8, seed, order="F"),
-        *_from_folder(folder, sparse=False),
+        *from_folder(folder, sparse=False),
     ]
 
 
@@ -71,11 +75,11 @@ def sparse_cases(seed, folder):
     shapes = [(5000, 20000, 400_000), (20000, 100_000, 2_000_000), (100_000, 5000, 1_000_000)]
     return [
         *(Case(f"{s[0]:,} x {s[1]:,}", "sparse", lambda s=s: scattered(*s, seed)) for s in shapes),
-        *_from_folder(folder, sparse=True),
+        *from_folder(folder, sparse=True),
     ]
 
 
-def _from_folder(folder, sparse):
+def from_folder(folder, sparse):
     """Each `.npz` holds `y`, and either `X` or a matrix saved by `scipy.sparse.save_npz`."""
 
     def load(path):

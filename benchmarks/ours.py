@@ -32,12 +32,22 @@ def jitted(name, function, device, *arrays):
     return Contender(name, lambda tol: jax.block_until_ready(compiled(*arrays, tol)), TOLERANCES)
 
 
+def called(name, function, device, *arrays):
+    """`function(*arrays, tol)` outside `jit`: NumPy in and NumPy out."""
+
+    def run(tol):
+        with jax.default_device(jax.devices(device)[0]):
+            return np.asarray(function(*arrays, tol))
+
+    return Contender(name, run, TOLERANCES)
+
+
 def solve(X, y, alpha, tol):
     return jl.solve_lasso(X, y, alpha, tol=tol).coef
 
 
-def path(X, y, alphas, tol):
-    return jl.lasso_path(X, y, alphas, tol=tol).coef
+def path(X, y, alphas, tol, **model):
+    return jl.lasso_path(X, y, alphas, tol=tol, **model).coef
 
 
 vmapped_solve = jax.vmap(solve, (None, None, 0, None))

@@ -12,7 +12,7 @@ from benchmarks.timing import Contender
 _MANY = 10**6
 
 
-def _decades(loosest, tightest):
+def decades(loosest, tightest):
     return tuple(10.0**-k for k in range(loosest, tightest + 1))
 
 
@@ -121,19 +121,19 @@ def _jaxopt(X, y, alphas, l1_ratio, tol):
 # others can drop out early.
 PEERS = {
     "LassoLars": ("sklearn", _lars, (0,)),
-    "glmnet": ("glmnet", _glmnet, _decades(7, 20)),
+    "glmnet": ("glmnet", _glmnet, decades(7, 20)),
     "scikit-learn Gram": (
         "sklearn",
         functools.partial(_scikit_learn, precompute=True),
-        _decades(4, 10),
+        decades(4, 10),
     ),
-    "adelie": ("adelie", _adelie, _decades(9, 20)),
-    "scikit-learn": ("sklearn", _scikit_learn, _decades(4, 10)),
-    "skglm": ("skglm", _skglm, _decades(2, 9)),
-    "celer": ("celer", _celer, _decades(4, 10)),
-    "statgpu": ("statgpu", _statgpu, _decades(4, 10)),
-    "statgpu cuda": ("statgpu", functools.partial(_statgpu, device="cuda"), _decades(4, 10)),
-    "jaxopt": ("jaxopt", _jaxopt, _decades(3, 10)),
+    "adelie": ("adelie", _adelie, decades(9, 20)),
+    "scikit-learn": ("sklearn", _scikit_learn, decades(4, 10)),
+    "skglm": ("skglm", _skglm, decades(2, 9)),
+    "celer": ("celer", _celer, decades(4, 10)),
+    "statgpu": ("statgpu", _statgpu, decades(4, 10)),
+    "statgpu cuda": ("statgpu", functools.partial(_statgpu, device="cuda"), decades(4, 10)),
+    "jaxopt": ("jaxopt", _jaxopt, decades(3, 10)),
 }
 USUAL = tuple(PEERS)[:7]
 

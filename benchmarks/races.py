@@ -34,7 +34,7 @@ class Setup:
     large: bool
     peers: list
 
-    def _chosen(self, candidates):
+    def chosen(self, candidates):
         return ((case, *case.load()) for case in candidates if self.only in case.name)
 
     def dense(self, max_entries=np.inf):
@@ -42,14 +42,14 @@ class Setup:
             cases.gpu_cases(self.seed) if self.large else cases.dense_cases(self.seed, self.folder)
         )
         return (
-            item for item in self._chosen(candidates) if self.large or item[1].size <= max_entries
+            item for item in self.chosen(candidates) if self.large or item[1].size <= max_entries
         )
 
     def rivals(self, X, y, alphas, l1_ratio=1.0):
         return peers.contenders(self.peers, X, y, alphas, l1_ratio)
 
     def sparse(self):
-        return self._chosen(cases.sparse_cases(self.seed, self.folder))
+        return self.chosen(cases.sparse_cases(self.seed, self.folder))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Row:
         return self.peers[0].seconds / self.ours.seconds if self.peers else np.nan
 
 
-def _rows(case, label, accurate, rivals, entrants):
+def race_rows(case, label, accurate, rivals, entrants):
     results = race(rivals, accurate)
     for job, entrant in entrants.items():
         yield Row(job, case.kind, f"{case.name}{label}", measure(entrant, accurate), results)
@@ -75,26 +75,26 @@ def _exact(X, y, alphas, **model):
     return lambda coefs: worst_gap(X, y, alphas, coefs, **model) <= TARGET_GAP
 
 
-def _alphas(X, y, shares=(0.1, 0.01, 0.001)):
+def single_alphas(X, y, shares=(0.1, 0.01, 0.001)):
     large = not isinstance(X, np.ndarray) or X.size >= _LARGE
     # In float32, peers cannot reach the target gap much below the first share.
     shares = shares[:1] if X.dtype == np.float32 else shares
     return [(f" at {s}", s * alpha_max(X, y)) for s in shares if s >= 0.01 or not large]
 
 
-def _grid(X, y, eps=1e-3):
+def grid(X, y, eps=1e-3):
     return alpha_max(X, y) * np.geomspace(1, 0.1 if X.dtype == np.float32 else eps, 100)
 
 
 def fits(setup):
     for case, X, y in setup.dense():
-        for label, alpha in _alphas(X, y):
+        for label, alpha in single_alphas(X, y):
             entrants = {
                 "Lasso.fit": ours.estimator(jl.Lasso, X, y, setup.device, alpha),
                 "solve_lasso": ours.jitted("jit", ours.solve, setup.device, X, y, alpha),
             }
             rows = list(
-                _rows(case, label, _exact(X, y, alpha), setup.rivals(X, y, [alpha]), entrants)
+                race_rows(case, label, _exact(X, y, alpha), setup.rivals(X, y, [alpha]), entrants)
             )
             yield from rows
             gradient = ours.jitted("jit", ours.solve_with_gradient, setup.device, X, y, alpha)
@@ -105,22 +105,24 @@ def fits(setup):
 
 def elastic_nets(setup):
     for case, X, y in setup.dense():
-        for label, alpha in _alphas(X, y, (0.1, 0.01)):
+        for label, alpha in single_alphas(X, y, (0.1, 0.01)):
             entrants = {
                 "ElasticNet.fit": ours.estimator(jl.ElasticNet, X, y, setup.device, 2 * alpha)
             }
             accurate = _exact(X, y, 2 * alpha, l1_ratio=0.5)
-            yield from _rows(case, label, accurate, setup.rivals(X, y, [2 * alpha], 0.5), entrants)
+            yield from race_rows(
+                case, label, accurate, setup.rivals(X, y, [2 * alpha], 0.5), entrants
+            )
 
 
 def paths(setup):
     for case, X, y in setup.dense():
-        alphas = _grid(X, y)
+        alphas = grid(X, y)
         entrants = {
             "lasso_path": ours.jitted("jit", ours.path, setup.device, X, y, alphas),
             "vmap over alphas": ours.jitted("jit", ours.vmapped_solve, setup.device, X, y, alphas),
         }
-        yield from _rows(case, "", _exact(X, y, alphas), setup.rivals(X, y, alphas), entrants)
+        yield from race_rows(case, "", _exact(X, y, alphas), setup.rivals(X, y, alphas), entrants)
 
 
 def _pilot_sizes(X, y):
@@ -144,7 +146,7 @@ def adaptive_fits(setup):
     for case, X, y in setup.dense():
         X, y = X.astype(float), y.astype(float)
         sizes = _pilot_sizes(X, y)
-        for label, alpha in _alphas(X * sizes, y, (0.01, 0.001)):
+        for label, alpha in single_alphas(X * sizes, y, (0.01, 0.001)):
             rivals = _built_from_peers(
                 setup,
                 X,
@@ -154,7 +156,9 @@ def adaptive_fits(setup):
             entrants = {
                 "AdaptiveLasso.fit": ours.estimator(jl.AdaptiveLasso, X, y, setup.device, alpha)
             }
-            yield from _rows(case, label, _exact(X, y, alpha, weights=1 / sizes), rivals, entrants)
+            yield from race_rows(
+                case, label, _exact(X, y, alpha, weights=1 / sizes), rivals, entrants
+            )
 
 
 def _first_fold_exact(X, y, alphas):
@@ -175,7 +179,7 @@ def cross_validations(setup):
         if X.size >= _LARGE and len(X) <= X.shape[1] and not setup.large:
             continue
         # scikit-learn takes minutes for the last decade on wide data.
-        alphas = _grid(X, y, 1e-3 if len(X) > X.shape[1] else 1e-2)
+        alphas = grid(X, y, 1e-3 if len(X) > X.shape[1] else 1e-2)
         entrant = ours.estimator(
             jl.LassoCV, X, y, setup.device, alphas=alphas, result=lambda m: m.coef_path_
         )
@@ -206,7 +210,7 @@ def adaptive_cross_validations(setup):
     for case, X, y in setup.dense(max_entries=10**6):
         X, y = X.astype(float), y.astype(float)
         sizes = _pilot_sizes(X, y)
-        alphas = _grid(X * sizes, y, 1e-4)
+        alphas = grid(X * sizes, y, 1e-4)
         rivals = _built_from_peers(
             setup, X, y, functools.partial(_looped_cross_validation, X, y, alphas)
         )
@@ -214,7 +218,7 @@ def adaptive_cross_validations(setup):
             jl.AdaptiveLassoCV, X, y, setup.device, alphas=alphas, result=lambda m: m.coef_path_
         )
         accurate = _exact(X, y, alphas, weights=1 / sizes)
-        yield from _rows(case, "", accurate, rivals, {"AdaptiveLassoCV": entrant})
+        yield from race_rows(case, "", accurate, rivals, {"AdaptiveLassoCV": entrant})
 
 
 def _loop_rows(setup, case, problems, alpha, entrants):
@@ -224,7 +228,7 @@ def _loop_rows(setup, case, problems, alpha, entrants):
     def loop(solve, tol):
         return [solve(X, y, np.array([alpha]), 1.0, tol) for X, y in problems]
 
-    return _rows(case, "", accurate, _built_from_peers(setup, *problems[0], loop), entrants)
+    return race_rows(case, "", accurate, _built_from_peers(setup, *problems[0], loop), entrants)
 
 
 def batches(setup):
@@ -258,15 +262,15 @@ def batches(setup):
 
 def sparse(setup):
     for case, X, y in setup.sparse():
-        for label, alpha in _alphas(X, y, (0.3, 0.1, 0.03)):
+        for label, alpha in single_alphas(X, y, (0.3, 0.1, 0.03)):
             entrants = {
                 "sparse Lasso.fit": ours.estimator(jl.Lasso, X, y, setup.device, alpha),
                 "sparse solve_lasso": ours.jitted("jit", ours.solve, setup.device, X, y, alpha),
             }
-            yield from _rows(
+            yield from race_rows(
                 case, label, _exact(X, y, alpha), setup.rivals(X, y, [alpha]), entrants
             )
-        alphas = _grid(X, y, 0.03)
+        alphas = grid(X, y, 0.03)
         entrants = {
             "sparse path, LassoIC": ours.estimator(
                 jl.LassoIC,
@@ -279,7 +283,7 @@ def sparse(setup):
             ),
             "sparse lasso_path": ours.jitted("jit", ours.path, setup.device, X, y, alphas),
         }
-        yield from _rows(case, "", _exact(X, y, alphas), setup.rivals(X, y, alphas), entrants)
+        yield from race_rows(case, "", _exact(X, y, alphas), setup.rivals(X, y, alphas), entrants)
 
 
 def predictions(setup):
@@ -295,14 +299,14 @@ def predictions(setup):
 def plain_solvers(setup):
     """Each textbook solver against the same method elsewhere."""
     for case, X, y in setup.dense(max_entries=10**6):
-        for label, alpha in _alphas(X, y, (0.1,)):
+        for label, alpha in single_alphas(X, y, (0.1,)):
             for solver, name in [("cd", "scikit-learn"), ("fista", "jaxopt")]:
                 entrants = {
                     f'solver="{solver}"': ours.jitted(
                         "jit", ours.plain(solver), setup.device, X, y, alpha
                     )
                 }
-                yield from _rows(
+                yield from race_rows(
                     case,
                     label,
                     _exact(X, y, alpha),
@@ -320,9 +324,9 @@ def statgpu(setup):
         # It takes many minutes on collinear data.
         if case.kind == "real":
             continue
-        ((label, alpha),) = _alphas(X, y, (0.1,))
+        ((label, alpha),) = single_alphas(X, y, (0.1,))
         entrants = {"Lasso.fit / statgpu": ours.estimator(jl.Lasso, X, y, setup.device, alpha)}
-        yield from _rows(
+        yield from race_rows(
             case, label, _exact(X, y, alpha), peers.contenders([name], X, y, [alpha]), entrants
         )
         rival = Contender(
@@ -335,7 +339,7 @@ def statgpu(setup):
                 jl.AdaptiveLasso, X, y, setup.device, alpha / 10
             )
         }
-        yield from _rows(case, "", lambda _: True, [rival], entrants)
+        yield from race_rows(case, "", lambda _: True, [rival], entrants)
 
 
 RACES = {

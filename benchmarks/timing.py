@@ -18,7 +18,7 @@ _PATIENCE = 120
 
 
 def alpha_max(X, y):
-    return float(abs((y - y.mean(dtype=float)) @ X).max() / len(y))
+    return float(abs((y - y.mean(0, dtype=float)).T @ X).max() / len(y))
 
 
 def worst_gap(X, y, alphas, coefs, l1_ratio=1.0, weights=1.0):
@@ -82,7 +82,10 @@ def _deadline(seconds):
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        remaining, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+        # adelie swallows the exception and returns a shorter path, and Numba wraps it in another.
+        if remaining == 0:
+            raise TimeoutError
 
 
 def measure(contender, accurate, to_beat=math.inf):
