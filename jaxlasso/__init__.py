@@ -29,6 +29,12 @@ from jaxlasso.solvers.control import Status
 
 if TYPE_CHECKING:
     from jaxlasso import optim as optim
+    from jaxlasso.estimators.classifiers import (
+        AdaptiveLassoClassifier,
+        AdaptiveLassoClassifierCV,
+        LassoClassifier,
+        LassoClassifierCV,
+    )
     from jaxlasso.estimators.criterion import AdaptiveLassoIC, LassoIC
     from jaxlasso.estimators.cross_validated import AdaptiveLassoCV, ElasticNetCV, LassoCV
     from jaxlasso.estimators.fixed_alpha import AdaptiveLasso, ElasticNet, Lasso
@@ -43,6 +49,8 @@ __version__ = "0.3.0.dev0"
 __all__ = [
     "AdaptiveLasso",
     "AdaptiveLassoCV",
+    "AdaptiveLassoClassifier",
+    "AdaptiveLassoClassifierCV",
     "AdaptiveLassoIC",
     "AdaptiveSolution",
     "CrossValidation",
@@ -51,6 +59,8 @@ __all__ = [
     "Inference",
     "Lasso",
     "LassoCV",
+    "LassoClassifier",
+    "LassoClassifierCV",
     "LassoIC",
     "Moments",
     "Problem",
@@ -85,6 +95,12 @@ _LAZY = {
     "estimators.fixed_alpha": ("Lasso", "ElasticNet", "AdaptiveLasso"),
     "estimators.cross_validated": ("LassoCV", "ElasticNetCV", "AdaptiveLassoCV"),
     "estimators.criterion": ("LassoIC", "AdaptiveLassoIC"),
+    "estimators.classifiers": (
+        "AdaptiveLassoClassifier",
+        "AdaptiveLassoClassifierCV",
+        "LassoClassifier",
+        "LassoClassifierCV",
+    ),
     "estimators.stability": ("StabilitySelection",),
     "plots": ("plot_path", "plot_selection", "plot_coefficients", "plot_stability"),
 }

@@ -15,6 +15,7 @@ from jaxlasso.api.options import (
     model_from,
 )
 from jaxlasso.api.solution import AdaptiveSolution
+from jaxlasso.api.targets import LossOption
 from jaxlasso.solvers.control import SolverName, Stopping
 
 
@@ -23,6 +24,8 @@ def solve_adaptive_lasso(
     y: ArrayLike | None,
     alpha: ArrayLike,
     *,
+    loss: LossOption = "squared",
+    offset: ArrayLike | None = None,
     nu: ArrayLike = 1.0,
     weight_eps: ArrayLike | None = None,
     pilot: PilotKind | ArrayLike = "ridge",
@@ -50,7 +53,7 @@ def solve_adaptive_lasso(
         weight_eps: Keeps the weights finite. A number is used as given. By default it has no
             units: 1e-8 of the coefficient at which a column would explain all of `y`'s spread.
         pilot: `"ridge"` (glmnet's, on standardised columns), `"ols"`, `"lasso"`, or coefficients
-            in the units of `X`.
+            in the units of `X`. It is fitted under the same `loss`, and `"ols"` with no penalty.
         pilot_alpha: The ridge pilot's alpha, or the Lasso pilot's as a share of its `alpha_max`.
 
     Examples:
@@ -59,9 +62,9 @@ def solve_adaptive_lasso(
         >>> [round(value, 3) for value in solution.coef.tolist()]
         [1.5, 0.0]
     """
-    inputs = Inputs.of(X, y, sample_weight)
+    inputs = Inputs.of(X, y, sample_weight, loss, offset)
     size = inputs.n_features
-    adaptation = adaptation_from(size, nu, weight_eps, pilot, pilot_alpha)
+    adaptation = adaptation_from(inputs.coef_shape, nu, weight_eps, pilot, pilot_alpha)
     model = model_from(
         size, l1_ratio, penalty_weights, fit_intercept, standardize, positive, adaptation
     )
@@ -74,6 +77,8 @@ def adaptive_lasso_path(
     y: ArrayLike | None,
     alphas: int | ArrayLike = 100,
     *,
+    loss: LossOption = "squared",
+    offset: ArrayLike | None = None,
     eps: ArrayLike | None = None,
     nu: ArrayLike = 1.0,
     weight_eps: ArrayLike | None = None,
@@ -98,9 +103,9 @@ def adaptive_lasso_path(
         eps: By default `1e-3 ** (1 + nu)`. The weights stretch the range of useful alphas, and on
             the Lasso's grid a weak signal would never enter.
     """
-    inputs = Inputs.of(X, y, sample_weight)
+    inputs = Inputs.of(X, y, sample_weight, loss, offset)
     size = inputs.n_features
-    adaptation = adaptation_from(size, nu, weight_eps, pilot, pilot_alpha)
+    adaptation = adaptation_from(inputs.coef_shape, nu, weight_eps, pilot, pilot_alpha)
     model = model_from(
         size, l1_ratio, penalty_weights, fit_intercept, standardize, positive, adaptation
     )

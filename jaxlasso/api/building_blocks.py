@@ -12,13 +12,14 @@ from jaxlasso.api.execution import call, compiled
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.model import weights_from
 from jaxlasso.api.options import Model, as_numbers, as_optional, model_from
+from jaxlasso.api.targets import LossOption
 from jaxlasso.backend.arrays import exact_numerics, namespace
-from jaxlasso.backend.transforms import with_derivative_of
-from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree, replace
+from jaxlasso.backend.types import Array, Scalar, pytree, replace
 from jaxlasso.designs.moments import Moments, moments_of
 from jaxlasso.objective.penalties import shrink
 from jaxlasso.objective.problem import Problem, penalise
 from jaxlasso.solvers import steps
+from jaxlasso.solvers.sweeps import sweep
 
 
 def _as_jax(value: Any) -> jax.Array:
@@ -59,6 +60,8 @@ def make_problem(
     y: ArrayLike | None,
     alpha: ArrayLike,
     *,
+    loss: LossOption = "squared",
+    offset: ArrayLike | None = None,
     l1_ratio: ArrayLike = 1.0,
     penalty_weights: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
@@ -81,7 +84,7 @@ def make_problem(
         >>> state.coef.tolist()
         [2.0, 0.0]
     """
-    inputs = Inputs.of(X, y, sample_weight)
+    inputs = Inputs.of(X, y, sample_weight, loss, offset)
     flags = fit_intercept, standardize, positive
     model = model_from(inputs.n_features, l1_ratio, penalty_weights, *flags)
     return call(_make_problem, inputs, model, as_numbers("alpha", alpha))
@@ -97,8 +100,8 @@ class State:
         coef: The coefficients, in the units of `X`.
     """
 
-    coef: PerFeature
-    last_move: PerFeature
+    coef: Array
+    last_move: Array
     momentum: Scalar
     curvature: Scalar
 
@@ -111,38 +114,35 @@ def _resumed(problem: Problem, state: State) -> tuple[steps.Objective, steps.Ite
     )
     iterate = steps.Iterate.at_rest(objective, problem.starting_point(state.coef))
     move = problem.starting_point(state.last_move, feasible=False)
+    if problem.loss.is_quadratic:
+        iterate = replace(iterate, last_correlation_move=-design.gram_product(move))
     return objective, replace(
-        iterate,
-        last_move=move,
-        last_correlation_move=-design.gram_product(move),
-        momentum=state.momentum,
-        curvature=state.curvature,
+        iterate, last_move=move, momentum=state.momentum, curvature=state.curvature
     )
 
 
 def _state_of(problem: Problem, iterate: steps.Iterate) -> State:
-    inverse_norm = problem.design.scaling.inverse_norm
-    coef = jnp.where(problem.valid, iterate.coef * inverse_norm, jnp.nan)
-    return State(coef, iterate.last_move * inverse_norm, iterate.momentum, iterate.curvature)
+    design = problem.design
+    coef, move = (
+        (scaled * design.scaling.inverse_norm).reshape(design.coef_shape)
+        for scaled in (iterate.coef, iterate.last_move)
+    )
+    return State(jnp.where(problem.valid, coef, jnp.nan), move, iterate.momentum, iterate.curvature)
 
 
 @compiled
 def _init_state(problem: Problem, init: Array) -> State:
     scaling = problem.design.scaling
     coef = problem.starting_point(init.astype(scaling.norm.dtype)) * scaling.inverse_norm
-    one = jnp.ones((), coef.dtype)
+    coef, one = coef.reshape(init.shape), jnp.ones((), coef.dtype)
     return State(jnp.where(problem.valid, coef, jnp.nan), jnp.zeros_like(coef), one, one)
 
 
 def init_state(problem: Problem, init: ArrayLike | None = None) -> State:
     """The state at `init`, in the units of `X`. It is at 0 if that is None or not finite."""
-    shape = (problem.design.n_features,)
+    shape = problem.design.coef_shape
     start = as_optional("init", init, shape)
     return _init_state(problem, np.zeros(shape) if start is None else _as_jax(start))
-
-
-# Reverse mode cannot follow a loop that skips coordinates. The textbook one has the same iterates.
-_sweep = with_derivative_of(steps.coordinate_sweep, steps.textbook_sweep)
 
 
 @compiled
@@ -150,9 +150,10 @@ def cd_step(problem: Problem, state: State) -> State:
     """One cyclic sweep of coordinate descent on the running residual `r`.
 
     For the Lasso, each coordinate in turn becomes
-    `soft_threshold(X_j @ r + (X_j @ X_j) * w_j, n * alpha) / (X_j @ X_j)`.
+    `soft_threshold(X_j @ r + (X_j @ X_j) * w_j, n * alpha) / (X_j @ X_j)`. For another loss
+    the sweep is over its quadratic model, and is shortened if the objective would rise.
     """
-    return _state_of(problem, _sweep(*_resumed(problem, state)))
+    return _state_of(problem, sweep(*_resumed(problem, state)))
 
 
 @compiled

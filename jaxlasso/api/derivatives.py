@@ -4,9 +4,10 @@ With its support `S` and signs held fixed, a solution `w` is a root of the imbal
 
     F(w, problem) = correlation(w)[S] - ridges[S] * w[S] - thresholds[S] * sign(w[S])
 
-whose derivative in `w` is `-(Z'Z + diag(ridges))[S, S]`. So a tangent of the problem moves `w` by
-that matrix's inverse times the tangent of `F`. No solver iteration is differentiated, and since
-the rule is itself made of differentiable parts, it applies to any order.
+whose derivative in `w` is `-(H + diag(ridges))[S, S]`. `H` is the loss's Hessian: `Z'Z` for squared
+error. So a tangent of the problem moves `w` by that matrix's inverse times the tangent of `F`. No
+solver iteration is differentiated, and since the rule is itself made of differentiable parts, it
+applies to any order.
 
 JAX cannot differentiate float64 inside a float32 program. So a computation runs once in float64,
 for its values. For its tangents it is replayed in the program's own type, with each solve replaced
@@ -28,7 +29,7 @@ from jaxlasso.api.newton_systems import solve_newton_systems
 from jaxlasso.backend.arrays import as_type, exact_numerics, huge
 from jaxlasso.backend.transforms import in_float64, is_perturbed, jvp_of_perturbed
 from jaxlasso.backend.types import Array, Scalar, abs, pytree, replace
-from jaxlasso.designs.linear import curvature_on
+from jaxlasso.objective.curved import Expansion
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.control import Control, Fit, Status
 
@@ -43,39 +44,68 @@ class Answer:
 
     @classmethod
     def of(cls, problem: Problem, fit: Fit) -> "Answer":
-        return cls(replace(fit, coef=problem.in_user_units(fit.coef)[0]), problem.valid)
+        return cls(replace(fit, coef=fit.coef * problem.design.scaling.inverse_norm), problem.valid)
 
     def replayed(self, problem: Problem, control: Control) -> Fit:
         """The same fit, as a differentiable function of `problem`."""
         solved = self.fit.status != Status.INVALID.value
         coef = lax.stop_gradient(self.fit.coef * problem.design.scaling.norm)
         problem = replace(problem, alpha=jnp.where(solved, problem.alpha, 0))
-        return replace(self.fit, coef=_optimum(control.max_support, problem, coef, solved))
+        intercept = lax.stop_gradient(self.fit.intercept)
+        coef = _optimum(control.max_support, problem, coef, intercept, solved)
+        if intercept is not None:
+            intercept = _expansions(problem, coef, intercept).intercept
+        return replace(self.fit, coef=coef, intercept=intercept)
+
+
+def _expansions(problem: Problem, coef: Array, intercept: Array) -> Expansion:
+    """A loss that is not quadratic, at each alpha's answer."""
+    fitted = problem.design.differentiable().apply(coef)
+    return jax.vmap(problem.loss.expanded)(fitted, intercept)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _optimum(max_support: int | None, problem: Problem, coef: Array, solved: Array) -> Array:
+def _optimum(
+    max_support: int | None, problem: Problem, coef: Array, intercept: Array | None, solved: Array
+) -> Array:
     return coef
 
 
 @functools.partial(_optimum.defjvp, symbolic_zeros=True)
 @exact_numerics
 def _implicit_rule(max_support: int | None, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    (problem, _, solved), coef = primals, _optimum(max_support, *primals)
+    (problem, _, intercept, solved), coef = primals, _optimum(max_support, *primals)
     penalty = problem.penalty.times(problem.alpha)
     support = penalty.movable(coef) & solved[:, None]
 
-    def imbalance(problem: Problem) -> Array:
+    def imbalance(problem: Problem) -> tuple[Array, Array | None]:
+        """And the curvature of each row, unless it is 1."""
         columns, penalty = problem.design.differentiable(), problem.penalty.times(problem.alpha)
-        correlation = columns.correlate(problem.loss.residual(columns.apply(coef)))
-        return jnp.where(support, correlation - penalty.gradient(coef), 0)
+        if intercept is None:
+            residual, curvature = problem.loss.residual(columns.apply(coef)), None
+        else:
+            expansion = _expansions(problem, coef, intercept)
+            residual, curvature = expansion.residual, expansion.curvature
+        return jnp.where(
+            support, columns.correlate(residual) - penalty.gradient(coef), 0
+        ), curvature
 
-    curvature = curvature_on(problem.design.differentiable(), support, penalty.curvature)
+    (_, curvature), (rhs, _) = jvp_of_perturbed(imbalance, (problem,), tangents[:1])
+    columns, loss = problem.design.differentiable(), problem.loss
+
+    def hessian_times(vector: Array) -> Array:
+        def of_alpha(rows: Array, vector: Array) -> Array:
+            return loss.hessian(columns, loss.curvature_from(rows)).gram_product(vector)
+
+        if curvature is None:
+            return columns.correlate(columns.apply(vector))
+        return jax.vmap(of_alpha)(curvature, vector)
+
     solve = in_float64(functools.partial(solve_newton_systems, max_support))
     return coef, lax.custom_linear_solve(
-        lambda vector: curvature(support * vector),
-        jvp_of_perturbed(imbalance, (problem,), tangents[:1])[1],
-        lambda _, rhs: solve(support * rhs, problem, support),
+        lambda vector: support * (hessian_times(support * vector) + penalty.curvature * vector),
+        rhs,
+        lambda _, rhs: solve(support * rhs, problem, support, curvature),
         symmetric=True,
     )
 

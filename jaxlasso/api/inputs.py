@@ -1,5 +1,6 @@
 """The data arguments of the pure functions: their forms, shapes and types."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -8,6 +9,7 @@ import scipy.sparse
 
 from jaxlasso.api import tape
 from jaxlasso.api.options import OLS_NEEDS_ROWS, Model, as_real
+from jaxlasso.api.targets import family_from, loss_name, offset_from, target_from
 from jaxlasso.backend.arrays import epsilon, namespace
 from jaxlasso.backend.flow import jit_on_device
 from jaxlasso.backend.process import require_unforked
@@ -22,11 +24,18 @@ from jaxlasso.designs.moments import Moments
 from jaxlasso.designs.sparse_matrix import SparseMatrix
 from jaxlasso.designs.statistics import finite_where_ignored
 from jaxlasso.objective.data import Data, data_from_moments, data_from_rows, with_rows
+from jaxlasso.objective.deviance import mean_deviance
+from jaxlasso.objective.families import SQUARED, Family
 from jaxlasso.solvers.control import Control
 from jaxlasso.solvers.plan import gram_pays
 
 # Units in the last place that a computed error may be off by.
 _ERROR_ULPS = 64
+
+MOMENTS_NEED_SQUARED_ERROR = (
+    'Moments and partial_fit need loss="squared": no statistics of a fixed size can stand in for '
+    "the rows under another loss. Pass X itself, which may be sparse, sharded or memory-mapped."
+)
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -64,7 +73,7 @@ def float_type(*arrays: Any) -> np.dtype:
 
 @pytree
 class Inputs:
-    """`X`, `y` and the sample weights, of matching shapes. No digit of them has been dropped."""
+    """`X`, `y`, the sample weights and the loss, of matching shapes and with every digit."""
 
     X: Matrix
     y: Any
@@ -73,30 +82,39 @@ class Inputs:
     """The type of the results."""
     moments: Moments | None = None
     """Those of the rows above, where they are already known."""
+    family: Family = SQUARED
+    offset: Array | None = None
+    """Like `y`, it has the rows on its last axis."""
 
     @classmethod
-    def of(cls, X: Any, y: Any, sample_weight: Any) -> "Inputs":
+    def of(
+        cls, X: Any, y: Any, sample_weight: Any, loss: Any = "squared", offset: Any = None
+    ) -> "Inputs":
         X = as_matrix(X)
         if isinstance(X, Moments):
-            if y is not None or sample_weight is not None:
+            if loss_name(loss) != "squared":
+                raise ValueError(MOMENTS_NEED_SQUARED_ERROR)
+            if y is not None or sample_weight is not None or offset is not None:
                 raise ValueError(
-                    "Moments already hold y and the sample weights: pass None for both."
+                    "Moments already hold y and the sample weights: pass None for both. An offset "
+                    "must be subtracted from y before they are taken."
                 )
             if X.xy.ndim != 1:
                 raise ValueError("These Moments hold several targets or batches. Use vmap.")
             return cls(X, None, None, float_type(X.xx))
         if 0 in X.shape:
             raise ValueError(f"X needs at least one row and one column, but has shape {X.shape}.")
-        if y is None:
-            raise ValueError("y is None, which only Moments allow.")
-        y, rows = as_real("y", y, None), X.shape[:1]
-        if y.shape != rows:
-            raise ValueError(
-                f"y must have one entry per row of X, shape {rows}, but has shape {y.shape}. "
-                "For several targets use vmap."
-            )
+        rows = X.shape[:1]
+        y = target_from(y, *rows, loss)
         weights = None if sample_weight is None else as_real("sample_weight", sample_weight, rows)
-        return cls(X, y, weights, float_type(X, y))
+        dtype = float_type(X, y)
+        family = family_from(loss, *rows, dtype)
+        return cls(X, y, weights, dtype, family=family, offset=offset_from(offset, y.shape))
+
+    @property
+    def coef_shape(self) -> tuple[int, ...]:
+        classes = self.y.shape[-2:-1] if self.family.name == "multinomial" else ()
+        return *classes, self.n_features
 
     @property
     def n_features(self) -> int:
@@ -120,18 +138,22 @@ class Inputs:
         return forms.devices_of(self.X)
 
     def for_numpy(self) -> Self:
-        y, weights = (x if x is None else np.asarray(x) for x in (self.y, self.sample_weight))
-        return replace(self, X=forms.for_numpy(self.X), y=y, sample_weight=weights)
+        return replace(self._with_rows(np.asarray), X=forms.for_numpy(self.X))
+
+    def _with_rows(self, convert: Callable[[Array], Array]) -> Self:
+        names = "y", "sample_weight", "offset"
+        given = {name: x for name in names if (x := getattr(self, name)) is not None}
+        return replace(self, **{name: convert(x) for name, x in given.items()})
 
     def for_jax(self) -> Self:
         return replace(self, X=forms.for_jax(self.X))
 
     def in_type(self, dtype: Any) -> Self:
         """The inputs for computing in `dtype`. A floating-point matrix stays as it is."""
-        y, weights = (
-            x if x is None else x.astype(dtype, copy=False) for x in (self.y, self.sample_weight)
-        )
-        return type(self)(forms.in_floats(self.X, dtype), y, weights, self.dtype, self.moments)
+        inputs = self._with_rows(lambda x: x.astype(dtype, copy=False))
+        if self.offset is not None and self.family.is_squared:
+            inputs = replace(inputs, y=inputs.y - inputs.offset, offset=None)
+        return replace(inputs, X=forms.in_floats(self.X, dtype))
 
     def suits_gram(self, n_fits: float) -> bool:
         """Whether so many fits should share the Gram matrix of dense rows from the start."""
@@ -139,6 +161,7 @@ class Inputs:
         dense = isinstance(self.X, jax.Array | np.ndarray)
         return (
             dense
+            and self.family.is_squared
             and n_fits > 0
             and gram_pays(self.X.shape[0], self.X.shape[1], n_fits)
             and not tape.is_replaying()
@@ -163,16 +186,21 @@ class Inputs:
             model.fit_intercept, 0 if control.plan else np.inf if pilot else n_fits
         )
 
-    def mean_squared_error(self, coef: Array, intercept: Array) -> Array:
-        """The weighted mean squared error of one model, or of a path."""
+    def mean_deviance(self, coef: Array, intercept: Array) -> Array:
+        """The weighted mean deviance of one model, or of a path. That of squared error is itself."""
+        if not self.family.is_squared:
+            rows = self.X, self.y, self.offset, self.sample_weight
+            return mean_deviance(self.family, *rows, coef, intercept)
         X = self.moments or self.X
         return forms.mean_squared_error(X, self.y, self.sample_weight, coef, intercept)
 
     @property
     def error_floor(self) -> Array:
-        """The mean squared error below which differences are only rounding."""
+        """The mean deviance below which differences are only rounding."""
         if isinstance(self.X, Moments):
             return _ERROR_ULPS * epsilon(self.X.xx.dtype) * self.X.yy
+        if not self.family.is_squared:
+            return _ERROR_ULPS * epsilon(float) * namespace(self.y).nan_to_num(abs(self.y)).mean()
         # An error taken from float64 moments has the type's precision; from residuals, its square.
         share = max(_ERROR_ULPS * epsilon(float), (_ERROR_ULPS * epsilon(self.dtype)) ** 2)
         weights = (
@@ -226,5 +254,5 @@ def _prepared(inputs: Inputs, reading: _Reading) -> Data:
         return with_rows(
             data_from_moments(inputs.moments, reading.fit_intercept, float), X, y, weights
         )
-    data = data_from_rows(X, y, weights, reading.fit_intercept)
+    data = data_from_rows(X, y, weights, reading.fit_intercept, inputs.family, inputs.offset)
     return data.summarised() if reading.summarise else data

@@ -19,6 +19,7 @@ from jaxlasso.api.options import (
     model_from,
 )
 from jaxlasso.api.solution import Solution
+from jaxlasso.api.targets import LossOption
 from jaxlasso.backend.arrays import divide, namespace
 from jaxlasso.backend.types import Array, row_of
 from jaxlasso.solvers.control import Control, SolverName, Stopping
@@ -35,7 +36,7 @@ def _solve_model(
 
 def solve_at(inputs: Inputs, model: Model, grid: Grid | Array, init: Any, control: Control) -> Any:
     """One solution if `grid` is a single alpha, and otherwise a path."""
-    init = as_optional("init", init, (inputs.n_features,))
+    init = as_optional("init", init, inputs.coef_shape)
     return call(_solve_model, inputs, model, grid, init, control)
 
 
@@ -44,6 +45,8 @@ def solve_lasso(
     y: ArrayLike | None,
     alpha: ArrayLike,
     *,
+    loss: LossOption = "squared",
+    offset: ArrayLike | None = None,
     l1_ratio: ArrayLike = 1.0,
     penalty_weights: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
@@ -61,7 +64,7 @@ def solve_lasso(
 
     With sample weights `s` and penalty weights `v`, this minimises
 
-        sum(s * (y - intercept - X @ coef)**2) / (2 * sum(s))
+        sum(s * loss(offset + intercept + X @ coef, y)) / sum(s)
             + alpha * sum(v * (l1_ratio * |coef| + (1 - l1_ratio) / 2 * coef**2))
 
     It works under `jit`, `vmap` and `scan`, and differentiates. Numbers are traced, so new values
@@ -71,7 +74,13 @@ def solve_lasso(
         X: A dense matrix (which may be sharded), a `BCOO`, `BCSR`, SciPy or `SparseMatrix`
             sparse one, or `Moments`.
         y: The target, one value per row. `None` with `Moments`.
-        alpha: The strength of the penalty. 0 is least squares.
+        alpha: The strength of the penalty. At 0 the fit is unpenalised.
+        loss: `"squared"` is half the squared error. `"logistic"` takes `y` between 0 and 1, and
+            `"poisson"` takes counts or rates. For `"multinomial"`, `y` has a column per class, and
+            `coef` a row. Or any convex, differentiable `loss(predictions, targets)` that gives one
+            value per row, such as `optax.huber_loss`.
+        offset: A known part of the linear predictor, in the shape of `y`: for counts, the log of
+            each row's exposure.
         l1_ratio: The share of the penalty that is L1. 0 is ridge.
         penalty_weights: One per feature, used as given. 0 frees a feature and `inf` excludes it.
         sample_weight: One per row. A whole number acts as that many copies of the row.
@@ -99,7 +108,7 @@ def solve_lasso(
         >>> solution.coef.tolist(), solution.intercept.item(), solution.converged.item()
         ([2.0, 0.0], 10.0, True)
     """
-    inputs = Inputs.of(X, y, sample_weight)
+    inputs = Inputs.of(X, y, sample_weight, loss, offset)
     size = inputs.n_features
     model = model_from(size, l1_ratio, penalty_weights, fit_intercept, standardize, positive)
     control = control_from(inputs.dtype, solver, tol, max_iter, stopping, max_support)
@@ -111,6 +120,8 @@ def lasso_path(
     y: ArrayLike | None,
     alphas: int | ArrayLike = 100,
     *,
+    loss: LossOption = "squared",
+    offset: ArrayLike | None = None,
     eps: ArrayLike = 1e-3,
     l1_ratio: ArrayLike = 1.0,
     penalty_weights: ArrayLike | None = None,
@@ -140,7 +151,7 @@ def lasso_path(
         >>> lasso_path(X, X @ jax.numpy.array([3, 1.5]), [1.0, 4.0, 2.0]).coef.tolist()
         [[2.0, 0.5], [0.0, 0.0], [1.0, 0.0]]
     """
-    inputs = Inputs.of(X, y, sample_weight)
+    inputs = Inputs.of(X, y, sample_weight, loss, offset)
     size = inputs.n_features
     model = model_from(size, l1_ratio, penalty_weights, fit_intercept, standardize, positive)
     control = control_from(inputs.dtype, solver, tol, max_iter, stopping, max_support)
@@ -157,6 +168,8 @@ def alpha_max(
     X: Any,
     y: ArrayLike | None,
     *,
+    loss: LossOption = "squared",
+    offset: ArrayLike | None = None,
     l1_ratio: ArrayLike = 1.0,
     penalty_weights: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
@@ -168,7 +181,7 @@ def alpha_max(
 
     Free features are regressed out first. It is infinite for ridge, and NaN for invalid input.
     """
-    inputs = Inputs.of(X, y, sample_weight)
+    inputs = Inputs.of(X, y, sample_weight, loss, offset)
     size = inputs.n_features
     model = model_from(size, l1_ratio, penalty_weights, fit_intercept, standardize, positive)
     return call(_alpha_max, inputs, model, control_from(inputs.dtype))
@@ -179,6 +192,8 @@ def solve_ridge(
     y: ArrayLike | None,
     alpha: ArrayLike,
     *,
+    loss: LossOption = "squared",
+    offset: ArrayLike | None = None,
     penalty_weights: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
@@ -193,7 +208,7 @@ def solve_ridge(
     `"auto"` factorises the smaller side of a dense `X`, and uses conjugate gradients on a sparse
     one. For non-negative ridge, use `solve_lasso` with `l1_ratio=0`.
     """
-    inputs = Inputs.of(X, y, sample_weight)
+    inputs = Inputs.of(X, y, sample_weight, loss, offset)
     size = inputs.n_features
     model = model_from(size, 0.0, penalty_weights, fit_intercept, standardize, False)
     control = control_from(inputs.dtype, solver, tol, max_iter, stopping)

@@ -61,22 +61,24 @@ class PreparedModel:
             self.data, replace(self.penalty, l1_ratio=one, has_l1=True, has_ridge=False), one[None]
         )
         penalty, correlation = problem.penalty, loss.null_correlation
-        coef = xp.zeros_like(correlation)
+        coef, exists = xp.zeros_like(correlation), True
         if self.penalty.weights is not None:
             # Regress out the free features. With none, `max_iter=0` leaves `coef` at 0 at no cost.
             free = (penalty.thresholds == 0) & ~penalty.excluded
             only_free = replace(penalty, excluded=~free, smooth=not penalty.positive)
             effort = Control(control.tol, xp.where(free.any(), _FREE_ROUNDS, 0))
-            coef = solve(replace(problem, penalty=only_free), None, effort).coef[0]
+            fit = solve(replace(problem, penalty=only_free), None, effort)
+            coef, exists = fit.coef[0], fit.status[0] != Status.NO_OPTIMUM.value
             columns = problem.design.differentiable() if is_replaying() else problem.design
             correlation = cond(
                 free.any(), lambda: loss.evaluate(columns, coef)[1].correlation, lambda: correlation
             )
         pull = penalty.pull(correlation)
-        noise = rounding(loss, coef) + loss.noise(coef, loss.null_value)
+        noise = rounding(loss, coef) + loss.null_noise(coef)
         pull = xp.where(penalty.excluded | (pull <= noise), 0, pull + _ROUNDED_UP * noise)
         top = divide(pull, penalty.thresholds).max() * (1 + epsilon(control.dtype))
-        return xp.where(problem.valid, top, np.nan)
+        # With no optimum at any alpha there is no grid. This leaves a solve to say so.
+        return xp.where(problem.valid, top * exists, np.nan)
 
     def alphas(self, grid: Grid | Array, control: Control) -> Array:
         """The alphas of an automatic grid, or those given."""
@@ -101,20 +103,22 @@ class PreparedModel:
 @jit_on_device
 def _solution_of(problem: Problem, fit: Fit, pilot: Pilot | None, control: Control) -> Solution:
     xp, status = namespace(fit.coef), fit.status
-    coef, intercept = problem.in_user_units(fit.coef)
+    coef, intercept = problem.in_user_units(fit.coef, fit.intercept)
     if control.solver == "auto" and control.dtype != np.float64:
         # Rounding the answer to the type of the results can alone miss a very small `tol`.
         missed = (control.tol < epsilon(control.dtype) / 2) & fit.coef.any(-1)
         status = xp.where(missed & (status == Status.CONVERGED.value), Status.STALLED.value, status)
     invalid, gap = status == Status.INVALID.value, fit.gap
     if is_traced(invalid) or invalid.any():
-        coef = xp.where(invalid[:, None], np.nan, coef)
-        intercept, gap = (xp.where(invalid, np.nan, x) for x in (intercept, gap))
+        coef, intercept, gap = (xp.where(invalid, np.nan, x.T).T for x in (coef, intercept, gap))
     fields: Any = coef, intercept, problem.alpha, gap, fit.n_iter
+    loss = problem.loss.family.name
     if pilot is None:
-        return Solution(*fields, status)  # type: ignore[call-arg]
-    per_alpha = (xp.broadcast_to(x, coef.shape) for x in (pilot.coef, pilot.weights))
-    return AdaptiveSolution(*fields, xp.maximum(status, pilot.status), *per_alpha)  # type: ignore[call-arg]
+        return Solution(*fields, status, loss=loss)  # type: ignore[call-arg]
+    per_alpha = (
+        xp.broadcast_to(x.reshape(coef.shape[1:]), coef.shape) for x in (pilot.coef, pilot.weights)
+    )
+    return AdaptiveSolution(*fields, xp.maximum(status, pilot.status), *per_alpha, loss=loss)  # type: ignore[call-arg]
 
 
 def prepare_model(data: Data, model: Model, control: Control) -> PreparedModel:
@@ -127,10 +131,12 @@ def prepare_model(data: Data, model: Model, control: Control) -> PreparedModel:
     if coef is None:
         fitted = _fit_pilot(data, penalty.weights, adaptation, control)
         coef, status = fitted.coef[0], fitted.status[0]
+    coef = data.per_coefficient(coef)
     unit = scaling.spread if penalty.standardize else 1
     eps, nu = adaptation.weight_eps, adaptation.nu
     if eps is None:
-        eps = _RELATIVE_WEIGHT_EPS * root(2 * data.loss.null_value) * scaling.inverse_norm * unit
+        spread = root(2 * data.loss.null_value / data.loss.null_curvature)
+        eps = _RELATIVE_WEIGHT_EPS * spread * scaling.inverse_norm * unit
     weights = weights_from(coef * unit, nu, eps)
     valid = data.valid & (xp.isfinite(coef + eps + nu) & (eps >= 0) & (nu >= 0)).all()
     if not is_replaying():
@@ -165,9 +171,8 @@ def _fit_pilot(
         alpha = alpha * model.alpha_max(control)
     elif adaptation.pilot == "ols":
         alpha = xp.zeros_like(alpha)
-        determined = (
-            ~model.problem(alpha).penalty.excluded
-        ).sum() + data.fit_intercept <= data.n_rows
+        used = ~model.problem(alpha).penalty.excluded.reshape(-1, data.design.coef_shape[-1])[0]
+        determined = used.sum() + data.fit_intercept <= data.n_rows
         if not is_traced(determined) and not determined and data.valid:
             raise ValueError(OLS_NEEDS_ROWS)
         model = PreparedModel(replace(data, valid=data.valid & determined), options)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlasso.backend.arrays import divide, epsilon
+from jaxlasso.backend.arrays import as_type, divide, epsilon
 from jaxlasso.backend.indexing import spread_out, take
 from jaxlasso.backend.linalg import cholesky, cholesky_solve
 from jaxlasso.backend.reductions import count, peak, positions
@@ -22,13 +22,16 @@ _RESIDUAL = 2e-15
 
 
 def solve_newton_systems(
-    max_support: int | None, rhs: Array, problem: Problem, supports: Array
+    max_support: int | None, rhs: Array, problem: Problem, supports: Array, curvatures: Array | None
 ) -> Array:
-    """For each of `problem.alpha`, solve for that row of `rhs` on that row of `supports`."""
+    """For each of `problem.alpha`, solve for that row of `rhs` on that row of `supports`.
+
+    `curvatures` are the loss's in each row of the data, or None for squared error.
+    """
 
     # A batch of right-hand sides, as in a Jacobian, shares each factor.
     @batched_as_rows
-    def each_alpha(rhs: Array, problem: Problem, supports: Array) -> Array:
+    def each_alpha(rhs: Array, problem: Problem, supports: Array, curvatures: Any) -> Array:
         plan = plan_for(problem, max_support)
         # Any support fits the last stage's products, without a subset of the columns.
         stages = [stage for stage in plan[:-1] if stage.method != "products"] + [plan[-1]]
@@ -36,22 +39,21 @@ def solve_newton_systems(
         branches = [functools.partial(_solve_on_stage, *route) for route in routes]
         capacities = np.array([size for _, size in routes[:-1]], "int32")
 
-        def one_alpha(row: tuple[Array, Array, Array]) -> Array:
-            rhs, alpha, support = row
-            first_with_room = count(count(support) > capacities)
-            return lax.switch(
-                first_with_room, branches, rhs, replace(problem, alpha=alpha), support
-            )
+        def one_alpha(row: tuple) -> Array:
+            rhs, alpha, support, curvature = row
+            own = replace(problem, alpha=alpha)
+            if curvature is not None:
+                curvature, unit = problem.loss.model_curvature(curvature, 0)
+                own, rhs = own.with_hessian(curvature, unit), rhs / unit
+            return lax.switch(count(count(support) > capacities), branches, rhs, own, support)
 
         # Conjugate gradients square their input, which a very large or small tangent cannot bear.
         size = peak(rhs)[..., None]
-        return size * lax.map(
-            one_alpha, (divide(rhs, size).swapaxes(0, 1), problem.alpha, supports)
-        ).swapaxes(0, 1)
+        rows = divide(rhs, size).swapaxes(0, 1), problem.alpha, supports, curvatures
+        return size * lax.map(one_alpha, rows).swapaxes(0, 1)
 
-    return each_alpha(rhs[None].astype(np.float64), problem.widened(), supports)[0].astype(
-        rhs.dtype
-    )
+    wide_rhs, curvatures = as_type((rhs[None], curvatures), np.float64)
+    return each_alpha(wide_rhs, problem.widened(), supports, curvatures)[0].astype(rhs.dtype)
 
 
 def _solve_on_stage(

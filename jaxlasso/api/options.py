@@ -126,7 +126,7 @@ def model_from(
 
 
 def adaptation_from(
-    n_features: int,
+    coef_shape: tuple[int, ...],
     nu: Any = 1.0,
     weight_eps: Any = None,
     pilot: Any = "ridge",
@@ -139,7 +139,7 @@ def adaptation_from(
         nu=as_numbers("nu", nu),
         weight_eps=as_optional("weight_eps", weight_eps),
         pilot_alpha=as_numbers("pilot_alpha", pilot_alpha),
-        pilot_coef=None if named else as_numbers("pilot", pilot, (n_features,)),
+        pilot_coef=None if named else as_numbers("pilot", pilot, coef_shape),
         pilot=pilot if named else None,
     )
 

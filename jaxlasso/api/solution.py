@@ -6,10 +6,12 @@ import jax
 import numpy as np
 
 from jaxlasso.api.inputs import as_matrix
+from jaxlasso.api.targets import offset_from
 from jaxlasso.backend.arrays import exact_numerics, is_traced, shareable
-from jaxlasso.backend.types import pytree
+from jaxlasso.backend.types import pytree, static
 from jaxlasso.designs.forms import for_jax, linear_prediction
 from jaxlasso.designs.mapped import is_integer_map, product_in_blocks
+from jaxlasso.objective.families import FAMILIES, SQUARED
 from jaxlasso.solvers.control import Status
 
 
@@ -18,12 +20,14 @@ class Solution:
     """A fitted model. In a path, every field has a leading axis over the alphas.
 
     Attributes:
-        coef: The coefficients, in the units of `X`. NaN if the input was invalid.
-        intercept: The intercept, or 0 without one.
+        coef: The coefficients, in the units of `X`. NaN if the input was invalid. The multinomial
+            loss has a row for each class.
+        intercept: The intercept, or 0 without one. The multinomial's, one for each class, sum to 0.
         alpha: The strength of the penalty.
         gap: The duality gap, over the objective at `coef = 0`.
         n_iter: Working-set rounds, sweeps or steps, according to the solver.
         status: A `Status`, as an integer array.
+        loss: The name of the loss, or `"custom"` for a function.
     """
 
     coef: jax.Array
@@ -32,6 +36,7 @@ class Solution:
     gap: jax.Array
     n_iter: jax.Array
     status: jax.Array
+    loss: str = static(default="squared", kw_only=True)
 
     @property
     def converged(self) -> jax.Array:
@@ -39,8 +44,26 @@ class Solution:
         return self.status == Status.CONVERGED.value
 
     @exact_numerics
-    def predict(self, X: Any) -> jax.Array:
-        """Predictions for the rows of a dense or sparse `X`, after any alpha or batch axes."""
+    def predict(self, X: Any, offset: Any = None) -> jax.Array:
+        """`linear_predictor`, as the mean of `y`: a probability, or the Poisson loss's count."""
+        eta = self.linear_predictor(X, offset)
+        if self.loss == "multinomial":
+            return jax.nn.softmax(eta)
+        return jax.numpy.asarray(FAMILIES.get(self.loss, SQUARED).prediction(eta))
+
+    @exact_numerics
+    def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
+        """`offset + intercept + X @ coef` for each row of a dense or sparse `X`.
+
+        The rows come after any alpha or batch axes, and before the multinomial's classes.
+        """
+        eta = self._without_offset(X)
+        n_axes = 2 if self.loss == "multinomial" else 1
+        if offset is not None:
+            eta += offset_from(offset, eta.shape[-n_axes:]).astype(eta.dtype)
+        return eta.swapaxes(-1, -n_axes)
+
+    def _without_offset(self, X: Any) -> jax.Array:
         X = as_matrix(X)
         if X.shape[1] != self.coef.shape[-1]:
             raise ValueError(

@@ -1,14 +1,17 @@
 """The one solve that all others are made of, and its rule for `vmap`."""
 
 import jax
+import numpy as np
 
 from jaxlasso.api import tape
 from jaxlasso.api.derivatives import Answer
 from jaxlasso.backend.arrays import is_traced, namespace
+from jaxlasso.backend.flow import cond
 from jaxlasso.backend.transforms import any_batched, batched_as_rows
 from jaxlasso.backend.types import Array, replace
 from jaxlasso.objective.problem import Problem
-from jaxlasso.solvers.control import Control, Fit, Job
+from jaxlasso.objective.separation import runs_away
+from jaxlasso.solvers.control import Control, Fit, Job, Status
 from jaxlasso.solvers.plain import solve_plain
 from jaxlasso.solvers.plan import gram_pays, plan_for
 from jaxlasso.solvers.rounds import solve_in_rounds
@@ -30,15 +33,24 @@ def _solve(alphas: Array, problem: Problem, init: Array | None, control: Control
     job = Job.of(problem, control)
     if control.solver == "auto":
         forced = None if problem.penalty.smooth else control.plan
-        return solve_in_rounds(job, init, forced or plan_for(problem, control.max_support))
+        fit = solve_in_rounds(job, init, forced or plan_for(problem, control.max_support))
+        return _explained(problem, fit) if problem.loss.family.is_likelihood else fit
     zeros = namespace(alphas).zeros(problem.design.n_features)
     return solve_plain(job, zeros if init is None else init)
+
+
+def _explained(problem: Problem, fit: Fit) -> Fit:
+    """The same fit, in which a failure for want of an optimum says so."""
+    xp = namespace(fit.status)
+    failed = (fit.status == Status.MAX_ITER.value) | (fit.status == Status.STALLED.value)
+    is_unbounded = cond(failed.any(), lambda: failed & runs_away(problem, fit.coef), lambda: failed)
+    return replace(fit, status=xp.where(is_unbounded, np.int32(Status.NO_OPTIMUM), fit.status))
 
 
 def _share_work(size: int, in_batched: list, args: tuple) -> tuple[list, tuple]:
     """Do once what all problems on one `X` need: its Gram matrix, and a ridge term's factor."""
     (alphas, problem, *rest), flags, design = args, in_batched[1], args[1].design
-    if any_batched(flags.design) or rest[1].solver != "auto":
+    if any_batched(flags.design) or rest[1].solver != "auto" or not problem.loss.is_quadratic:
         return in_batched, args
     is_ridge = problem.penalty.smooth and problem.penalty.ridges is not None
     if problem.data.can_summarise and (

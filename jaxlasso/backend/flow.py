@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxlasso.backend.arrays import exact_numerics, is_traced, on_host
-from jaxlasso.backend.indexing import padded
+from jaxlasso.backend.indexing import in_chunks, padded
 from jaxlasso.backend.types import Array, pytree, static
 
 T = TypeVar("T")
@@ -131,16 +131,31 @@ def computed_once(*value: Any) -> tuple:
     return lax.optimization_barrier(value) if is_traced(value[0]) else value
 
 
-def stack_map(function: Callable[[Any], T], items: Any) -> T:
-    """`function` of each row of `items` in turn, stacked along a new first axis."""
+def scan(step: Callable[[T, Any], tuple[T, Any]], state: T, items: Any) -> tuple[T, Any]:
+    """The state after `step` on each row of `items` in turn, and the steps' outputs, stacked."""
     structure: Any
     leaves, structure = jax.tree_util.tree_flatten(items)
     if any(map(is_traced, leaves)):
-        return lax.map(function, items)
-    results = [function(structure.unflatten(row)) for row in zip(*leaves, strict=True)]
-    return jax.tree_util.tree_map(
-        lambda *x: np.array(x) if on_host(x[0]) else jnp.stack(x), *results
+        return lax.scan(step, state, items)
+    outputs = []
+    for row in zip(*leaves, strict=True):
+        state, output = step(state, structure.unflatten(row))
+        outputs.append(output)
+    return state, jax.tree_util.tree_map(
+        lambda *x: np.array(x) if on_host(x[0]) else jnp.stack(x), *outputs
     )
+
+
+def stack_map(function: Callable[[Any], T], items: Any) -> T:
+    """`function` of each row of `items` in turn, stacked along a new first axis."""
+    return scan(lambda _, row: (None, function(row)), None, items)[1]
+
+
+def map_in_chunks(function: Callable[[Any], T], items: Any, size: int) -> T:
+    """`function` of `size` rows of `items` at a time, joined. The last are padded with zeros."""
+    length = len(jax.tree.leaves(items)[0])
+    results = stack_map(function, jax.tree.map(lambda x: in_chunks(x, size), items))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:length], results)
 
 
 def capacity_for(needed: Any, capacities: tuple[int, ...]) -> Any:

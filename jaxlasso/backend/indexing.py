@@ -88,6 +88,13 @@ def padded(array: Array, shape: tuple[int, ...], value: Any = 0) -> Array:
     return result
 
 
+def in_chunks(array: Array, size: int) -> Array:
+    """The first axis split into chunks of at most `size`, after padding with zeros."""
+    n_chunks, size = -(-len(array) // size), min(size, len(array))
+    rest = array.shape[1:]
+    return padded(array, (n_chunks * size, *rest)).reshape(n_chunks, size, *rest)
+
+
 def resized(state: T, **lengths: int) -> T:
     """A dataclass with the named axes of its arrays cut short, or padded with zeros."""
     changes = {}

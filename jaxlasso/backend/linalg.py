@@ -45,6 +45,16 @@ def cholesky(matrix: Array) -> Array:
         return np.full_like(matrix, np.nan)
 
 
+def inverse(matrix: Array) -> Array:
+    """That of a positive definite matrix. Any other gives NaN, or nonsense."""
+    if not on_host(matrix):
+        return cholesky_solve(cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype))
+    try:
+        return np.linalg.inv(matrix)
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan)
+
+
 def cholesky_solve(lower: Array, rhs: Array) -> Array:
     if not on_host(rhs):
         return jax.scipy.linalg.cho_solve((lower.T, False), rhs)

@@ -4,7 +4,7 @@ Solvers see the matrix `Z = (X - offset) / norm`, whose columns have a weighted 
 (or 0, if constant), and coefficients on that scale. Arrays may have leading batch axes.
 """
 
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from jaxlasso.backend.arrays import as_type, divide, namespace, root
 from jaxlasso.backend.flow import stack_map
 from jaxlasso.backend.indexing import spread_out, take
 from jaxlasso.backend.reductions import dot
-from jaxlasso.backend.types import Array, PerFeature, PerRow, pytree
+from jaxlasso.backend.types import Array, PerFeature, PerRow, pytree, static
 from jaxlasso.designs.preconditioners import Diagonal, Preconditioner
 
 NEGLIGIBLE_ERROR = 1e-13
@@ -62,6 +62,8 @@ class Columns(Protocol):
 @pytree
 class Design:
     """A design matrix. A new kind needs `apply` and `correlate`; the rest make it faster."""
+
+    is_dense: ClassVar[bool] = False
 
     scaling: Scaling
 
@@ -115,12 +117,22 @@ class Design:
         return self.scaling.norm.shape[-1]
 
     @property
+    def coef_shape(self) -> tuple[int, ...]:
+        """That of the coefficients as users see them. The solvers see a vector."""
+        return (self.n_features,)
+
+    @property
     def n_rows(self) -> int:
         """The length of a residual."""
         return self.n_features
 
     @property
     def can_summarise(self) -> bool:
+        return False
+
+    @property
+    def has_few_rows(self) -> bool:
+        """Whether a matrix of `rows x rows` is the cheap way to invert its Gram matrix."""
         return False
 
     @property
@@ -153,8 +165,8 @@ class Design:
         """`cache`, after the features at `slots` have changed."""
         return cache
 
-    def gram_rows(self, cache: Any, features: Array, slots: Array) -> Array:
-        """The rows at `slots` of the working set's Gram matrix."""
+    def gram_rows(self, cache: Any, features: Array, slots: Array | None) -> Array:
+        """The rows at `slots` of the working set's Gram matrix. None stands for all."""
         xp = namespace(features)
 
         def gram_row(feature: Array) -> Array:
@@ -165,7 +177,11 @@ class Design:
 
     def columns(self, cache: Any, features: Array) -> Columns:
         """The working set's columns, with products as exact as `apply` and `correlate`."""
-        return IndexedColumns(self, features)
+        return IndexedColumns(self, features, self.n_features)
+
+    def values(self, cache: Any, features: Array) -> Array:
+        """The working set's columns, as the rows of a dense matrix."""
+        return self.columns(cache, features).apply(namespace(features).eye(len(features)))
 
     def cache_of(self, features: Array) -> Any:
         """A cache for a new working set."""
@@ -176,8 +192,8 @@ class Design:
         """A cache for a new working set, and its Gram matrix. None stands for every feature."""
         if features is None:
             features = namespace(self.scaling.norm).arange(self.n_features, dtype="int32")
-        cache, slots = self.cache_of(features), namespace(features).arange(len(features))
-        return cache, self.gram_rows(cache, features, slots.astype("int32"))
+        cache = self.cache_of(features)
+        return cache, self.gram_rows(cache, features, None)
 
 
 @pytree
@@ -186,13 +202,14 @@ class IndexedColumns:
 
     design: Any
     features: Array
+    n_features: int = static()
 
     @property
     def weights(self) -> Array:
         return self.design.weights
 
     def apply(self, coef: Array) -> Array:
-        return self.design.apply(spread_out(coef, self.features, self.design.n_features))
+        return self.design.apply(spread_out(coef, self.features, self.n_features))
 
     def correlate(self, residual: Array) -> Array:
         return take(self.design.correlate(residual), self.features)

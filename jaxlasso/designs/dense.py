@@ -1,7 +1,7 @@
 """Designs over a dense matrix, on one device or sharded across several."""
 
 import functools
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -39,6 +39,12 @@ _CENTRING_COPIES = 2
 class _DenseRows(RowDesign):
     """What the two dense designs share."""
 
+    is_dense: ClassVar[bool] = True
+
+    @property
+    def has_few_rows(self) -> bool:
+        return self.n_rows < self.n_features and self.n_rows <= _MODEST_GRAM
+
     @property
     def gram_limit(self) -> int:
         return max(_MODEST_GRAM, int((self.n_rows * self.n_features) ** 0.5))
@@ -48,7 +54,7 @@ class _DenseRows(RowDesign):
         raise NotImplementedError
 
     def preconditioner(self, ridges: Array, support: Array) -> Preconditioner:
-        if self.n_rows < self.n_features and self.n_rows <= _MODEST_GRAM:
+        if self.has_few_rows:
             return Woodbury.of(self, ridges, support)
         return super().preconditioner(ridges, support)
 
@@ -177,15 +183,23 @@ class DenseDesign(_DenseRows):
     def cached(self, cache: Any, features: Array, slots: Array) -> Any:
         return cache if on_host(self.X) else put(cache, slots, self.gather(take(features, slots)))
 
-    def gram_rows(self, cache: Any, features: Array, slots: Array) -> Array:
-        held = self.columns(cache, features).transposed
+    def gram_rows(self, cache: Any, features: Array, slots: Array | None) -> Array:
+        held = self.values(cache, features)
+        if slots is None:
+            return (
+                weighted_gram(held.T, self.weights)
+                if on_host(held)
+                else times_transposed(held * self.weights, held)
+            )
         new = take(held, slots, 0)
         new *= self.weights
         return times_transposed(new, held)
 
+    def values(self, cache: Any, features: Array) -> Array:
+        return cache.holding(features) if on_host(self.X) else cache[: len(features)]
+
     def columns(self, cache: Any, features: Array) -> "CentredDesign":
-        held = cache.holding(features) if on_host(self.X) else cache[: len(features)]
-        return CentredDesign(None, self.weights, held)  # type: ignore[arg-type]
+        return CentredDesign(None, self.weights, self.values(cache, features))  # type: ignore[arg-type]
 
 
 class _ColumnMemo:
@@ -204,7 +218,7 @@ class _ColumnMemo:
         if features is not self._features:
             changed = (padded(self._features[:size], (size,), -1) != features).nonzero()[0]
             if size > len(self._columns):
-                room = min(3 * size // 2, self._design.n_features)
+                room = max(min(3 * size // 2, self._design.n_features), size)
                 kept = self._columns[: len(self._features)]
                 self._columns = np.empty((room, self._design.n_rows))
                 self._columns[: len(kept)] = kept

@@ -6,7 +6,7 @@ from jaxlasso.backend.arrays import epsilon
 from jaxlasso.backend.indexing import take
 from jaxlasso.backend.memory import require_room
 from jaxlasso.backend.types import Array, Scalar, pytree
-from jaxlasso.designs.base import Columns, Design, IndexedColumns
+from jaxlasso.designs.base import Columns, Design
 from jaxlasso.designs.preconditioners import Cholesky, Preconditioner
 
 # A solve holds the statistics, their scaled copy, the tableau and a temporary.
@@ -45,12 +45,12 @@ class GramDesign(Design):
     def gram(self, features: Array | None) -> tuple[Any, Array]:
         return None, take(take(self.matrix, features, axis=0), features)
 
-    def gram_rows(self, cache: Any, features: Array, slots: Array) -> Array:
+    def gram_rows(self, cache: Any, features: Array, slots: Array | None) -> Array:
         return take(take(self.matrix, take(features, slots), axis=0), features)
 
     def columns(self, cache: Any, features: Array) -> Columns:
         if 4 * len(features) > self.n_features:
-            return IndexedColumns(self, features)
+            return super().columns(cache, features)
         return _GramRows(take(self.matrix, features, axis=0), features)
 
 

@@ -42,11 +42,11 @@ class SparseDesign(RowDesign):
 
     @property
     def gram_limit(self) -> int:
-        limit = _GRAM_LIMIT if self._is_dense else _TRACED_SPARSE_GRAM_LIMIT
+        limit = _GRAM_LIMIT if self._is_well_filled else _TRACED_SPARSE_GRAM_LIMIT
         return min(limit, _GRAM_WORK // self.X.size)
 
     @property
-    def _is_dense(self) -> bool:
+    def _is_well_filled(self) -> bool:
         return self.X.size > _DENSE_SHARE * self.X.shape[0] * self.X.shape[1]
 
     def apply(self, coef: Array) -> Array:
@@ -95,7 +95,7 @@ class HostSparseDesign(SparseDesign):
     def gram_limit(self) -> int:
         # Any columns are nearly dependent once they fill the rows, and products then crawl.
         fills_rows = self.n_rows <= _GRAM_LIMIT
-        return _GRAM_LIMIT if self._is_dense or fills_rows else _SPARSE_GRAM_LIMIT
+        return _GRAM_LIMIT if self._is_well_filled or fills_rows else _SPARSE_GRAM_LIMIT
 
     @property
     def subset_size(self) -> int:
@@ -115,7 +115,8 @@ class HostSparseDesign(SparseDesign):
     def cached(self, cache: Any, features: Array, slots: Array) -> Any:
         return self.restricted(features)
 
-    def gram_rows(self, held: Any, features: Array, slots: Array) -> Array:
+    def gram_rows(self, held: Any, features: Array, slots: Array | None) -> Array:
+        slots = np.arange(len(features)) if slots is None else slots
         new = held.X.transposed[slots]
         new.data *= self.weights[new.indices]
         means, remainder = held.X.transposed_times(self.weights), held.remainder

@@ -16,10 +16,14 @@ from jaxlasso.backend.types import Array
 from jaxlasso.estimators.caller import warn
 from jaxlasso.estimators.engine import Engine, devices_on, running
 from jaxlasso.estimators.invalid import explain_invalid
-from jaxlasso.estimators.validation import (
-    check_numbers,
-)
+from jaxlasso.estimators.validation import Targets, check_numbers, checked_vector
 from jaxlasso.solvers.control import Control, Status
+
+_NO_OPTIMUM = (
+    "there is no optimum, since unpenalised features fit some rows perfectly, as when they "
+    "separate the classes",
+    'Penalise them: use an alpha and penalty_weights above 0, and a pilot other than "ols"',
+)
 
 
 class Estimator(BaseEstimator):
@@ -42,7 +46,8 @@ class Estimator(BaseEstimator):
     tol: float
     max_iter: int
     stopping: Any
-    # Estimators that were pickled before this option existed read it here.
+    # Estimators that were pickled before these options existed read them here.
+    loss: Any = "squared"
     max_support: int | None = None
     device: Any
     gpu_memory_cleanup: bool
@@ -86,21 +91,28 @@ class Estimator(BaseEstimator):
         before = dict(vars(self))
         check_numbers(before)
         try:
-            with running(
-                self.gpu_memory_cleanup, bool(self.verbose), self.solver != "auto"
-            ) as engine:
+            needs_xla = self.solver != "auto" or callable(self.loss)
+            with running(self.gpu_memory_cleanup, bool(self.verbose), needs_xla) as engine:
                 yield engine
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
 
+    def _targets(self, y: Any, weights: Array | None, n_rows: int) -> Targets:
+        y = checked_vector(self, y, "y", n_rows)
+        values = np.ascontiguousarray(y.reshape(n_rows, -1).T, float)
+        return Targets(values, weights, self.loss, was_matrix=y.ndim == 2)
+
     def _model(self, inputs: Inputs, **chosen: Any) -> Model:
         """The options, with `chosen` values for those that a search varies."""
         size, adaptation = inputs.n_features, None
         if self._adaptive:
-            nu = chosen.get("nu", self.nu)
-            adaptation = adaptation_from(size, nu, self.weight_eps, self.pilot, self.pilot_alpha)
+            nu, pilot, shape = chosen.get("nu", self.nu), self.pilot, inputs.coef_shape
+            if np.shape(pilot) == (1, *shape):
+                # As a classifier of two classes has its coefficients.
+                pilot = np.asarray(pilot)[0]
+            adaptation = adaptation_from(shape, nu, self.weight_eps, pilot, self.pilot_alpha)
         l1_ratio = chosen.get("l1_ratio", self.l1_ratio)
         flags = self.fit_intercept, self.standardize, self.positive
         return model_from(size, l1_ratio, self.penalty_weights, *flags, adaptation)
@@ -109,13 +121,20 @@ class Estimator(BaseEstimator):
         limits = self.tol, self.max_iter, self.stopping, self.max_support
         return control_from(inputs.dtype, self.solver, *limits)
 
+    def _require_optimum(self, status: Array) -> None:
+        """Raise if a fit that is to be returned has none, since its coefficients mean nothing."""
+        if (status == Status.NO_OPTIMUM).any():
+            raise ValueError("{} failed: {}. {}.".format(type(self).__name__, *_NO_OPTIMUM))
+
     def _check_status(self, inputs: Inputs, status: Array) -> None:
         """Raise if the input was invalid, and warn if a solve fell short."""
         if not status.any():
             return
         if (status == Status.INVALID).any():
             explain_invalid(self, inputs)
-        if status.max() == Status.MAX_SUPPORT:
+        if status.max() == Status.NO_OPTIMUM:
+            cause, remedy = _NO_OPTIMUM
+        elif status.max() == Status.MAX_SUPPORT:
             cause = f"it needs more than max_support={self.max_support} features"
             remedy = "Raise max_support, or alpha"
         elif status.max() == Status.STALLED:

@@ -8,12 +8,20 @@ import numpy as np
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import Model, require_one_of
 from jaxlasso.api.solution import Solution
+from jaxlasso.api.targets import LossName, loss_name
 from jaxlasso.backend.types import Array
 from jaxlasso.designs.moments import Moments, moments_of
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.search import AlphaScorer, SearchEstimator
 from jaxlasso.estimators.streaming import StreamingEstimator
-from jaxlasso.selection.criteria import NAMES, Criterion, Scoring, score_path
+from jaxlasso.selection.criteria import (
+    NAMES,
+    Criterion,
+    Scoring,
+    name_of,
+    require_criteria_for,
+    score_path,
+)
 from jaxlasso.selection.search import Curve
 from jaxlasso.solvers.control import SolverName, Status, Stopping
 
@@ -49,6 +57,7 @@ class CriterionEstimator(SearchEstimator, StreamingEstimator):
 
     def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
         require_one_of("criterion", self.criterion, Criterion)
+        require_criteria_for(inputs.family.name)
         return self._search(
             engine,
             inputs,
@@ -67,7 +76,7 @@ class CriterionEstimator(SearchEstimator, StreamingEstimator):
         return {
             "alphas_": best.path.alpha,
             "criterion_": best.scores[:, 0],
-            "criterion_name_": NAMES[self.criterion],
+            "criterion_name_": name_of(self.criterion, loss_name(self.loss)),
         }
 
     def _title(self, target: int) -> str:
@@ -98,6 +107,7 @@ class LassoIC(CriterionEstimator):
     def __init__(
         self,
         *,
+        loss: LossName = "squared",
         criterion: Criterion = "auto",
         alphas: Any = 100,
         eps: float = 1e-3,
@@ -126,6 +136,7 @@ class AdaptiveLassoIC(CriterionEstimator):
     def __init__(
         self,
         *,
+        loss: LossName = "squared",
         criterion: Criterion = "auto",
         nu: float = 1.0,
         weight_eps: float | None = None,

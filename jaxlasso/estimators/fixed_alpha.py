@@ -8,10 +8,12 @@ from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.model import prepare_model
 from jaxlasso.api.options import Model, as_numbers
 from jaxlasso.api.solution import Solution
+from jaxlasso.api.targets import LossOption
 from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.flow import stack_map
 from jaxlasso.backend.types import Array, row_of
 from jaxlasso.estimators.engine import Engine
+from jaxlasso.estimators.linear import LinearEstimator
 from jaxlasso.estimators.streaming import StreamingEstimator
 from jaxlasso.solvers.control import Control, SolverName, Stopping
 
@@ -19,35 +21,45 @@ from jaxlasso.solvers.control import Control, SolverName, Stopping
 def _solve_targets(
     inputs: Inputs, model: Model, alpha: Array, init: Array | None, control: Control
 ) -> tuple[Solution, Array]:
-    """Each target's solution and its objective at 0, from one reading of `X`."""
-    data = inputs.prepared_for(model, control, inputs.n_targets)
+    """Each target's solution and its objective at 0. Under squared error they share their design."""
+    shares = inputs.family.is_squared
+    data = inputs.prepared_for(model, control, inputs.n_targets) if shares else None
 
-    def solve_target(target: Array) -> Solution:
-        own = prepare_model(data.of_target(target), model, control)
+    def solve_target(target: Any) -> tuple[Solution, Array]:
+        own = (
+            data.of_target(target)
+            if data
+            else inputs.of_target(target).prepared_for(model, control)
+        )
         start = None if init is None else init[target]
-        return row_of(own.solve(alpha[None], start, control), 0)
+        solution = prepare_model(own, model, control).solve(alpha[None], start, control)
+        return row_of(solution, 0), own.loss.null_value
 
-    targets = namespace(alpha).arange(inputs.n_targets)
-    return stack_map(solve_target, targets), data.loss.null_value
+    return stack_map(solve_target, namespace(alpha).arange(inputs.n_targets))
 
 
-class FixedAlphaEstimator(StreamingEstimator):
+class FixedAlphaEstimator(LinearEstimator):
     alpha: float
     warm_start: bool
 
     def _fit(self, engine: Engine, inputs: Inputs, **context: Any) -> dict[str, Any]:
-        init, shape = None, (inputs.n_targets, inputs.n_features)
-        if self.warm_start and hasattr(self, "coef_") and np.atleast_2d(self.coef_).shape == shape:
+        init, shape = None, (inputs.n_targets, *inputs.coef_shape)
+        if (
+            self.warm_start
+            and hasattr(self, "coef_")
+            and np.atleast_2d(self.coef_).shape == shape[-2:]
+        ):
             init = np.asarray(self.coef_, float).reshape(shape)
         alpha = as_numbers("alpha", self.alpha)
         arguments = inputs, self._model(inputs), alpha, init, self._control(inputs)
         engine.expect(inputs.n_targets)
         solution, null_objective = engine.run(_solve_targets, *arguments, solves=inputs.n_targets)
+        self._require_optimum(solution.status)
         self._check_status(inputs, solution.status)
         return self._attributes(solution, null_objective)
 
 
-class Lasso(FixedAlphaEstimator):
+class Lasso(FixedAlphaEstimator, StreamingEstimator):
     """The Lasso: `|y - intercept - X @ coef|² / (2 n) + alpha * sum(|coef|)`, minimised exactly.
 
     Parameters that are not described here are those of `solve_lasso`. `precompute`, `copy_X`,
@@ -55,6 +67,7 @@ class Lasso(FixedAlphaEstimator):
 
     Args:
         alpha: The strength of the penalty.
+        loss: `"squared"`, `"logistic"`, `"poisson"` or a function, in place of the first term.
         warm_start: Whether to start from the last fit's coefficients.
         device: `"auto"`, `"cpu"`, `"gpu"`, `"cuda"` or a `jax.Device`. `"auto"` leaves a JAX array
             where it is, and sends other data to a GPU only if it is large.
@@ -81,6 +94,7 @@ class Lasso(FixedAlphaEstimator):
         self,
         alpha: float = 1.0,
         *,
+        loss: LossOption = "squared",
         penalty_weights: Any = None,
         fit_intercept: bool = True,
         standardize: bool = False,
@@ -103,13 +117,14 @@ class Lasso(FixedAlphaEstimator):
         self._store(locals())
 
 
-class ElasticNet(FixedAlphaEstimator):
+class ElasticNet(FixedAlphaEstimator, StreamingEstimator):
     """`Lasso`, with the penalty `alpha * sum(l1_ratio * |coef| + (1 - l1_ratio) / 2 * coef²)`."""
 
     def __init__(
         self,
         alpha: float = 1.0,
         *,
+        loss: LossOption = "squared",
         l1_ratio: float = 0.5,
         penalty_weights: Any = None,
         fit_intercept: bool = True,
@@ -133,7 +148,7 @@ class ElasticNet(FixedAlphaEstimator):
         self._store(locals())
 
 
-class AdaptiveLasso(FixedAlphaEstimator):
+class AdaptiveLasso(FixedAlphaEstimator, StreamingEstimator):
     """`Lasso`, with the penalty `alpha * sum(|coef| / (|pilot| + weight_eps)**nu)` (Zou 2006).
 
     The further parameters are those of `solve_adaptive_lasso`.
@@ -149,6 +164,7 @@ class AdaptiveLasso(FixedAlphaEstimator):
         self,
         alpha: float = 1.0,
         *,
+        loss: LossOption = "squared",
         nu: float = 1.0,
         weight_eps: float | None = None,
         pilot: Any = "ridge",

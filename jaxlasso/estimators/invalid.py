@@ -46,13 +46,38 @@ def require_finite(estimator: Any, name: str, values: Any, weights: Array | None
         )
 
 
+def require_allowed_targets(estimator: Any, inputs: Inputs) -> None:
+    family, y, weights = inputs.family, np.asarray(inputs.y), inputs.sample_weight
+    require_finite(estimator, "y", y.reshape(-1, y.shape[-1]).T, weights)
+    counted = True if weights is None else np.asarray(weights) > 0
+    for *target, row in np.argwhere(~family.allows(y) & counted)[:1]:
+        remedy = " For class labels, use LassoClassifier." * family.has_classes
+        raise ValueError(
+            f'With loss="{family.name}", y must be {family.targets}, but row {row} holds '
+            f"{y[*target, row]:g}.{remedy}"
+        )
+
+
 def explain_invalid(estimator: Any, inputs: Inputs) -> NoReturn:
     """Raise the error that says why a solve found its input invalid."""
+    weights, family = inputs.sample_weight, inputs.family
     if not isinstance(inputs.X, Moments):
-        require_finite(estimator, "X", inputs.X, inputs.sample_weight)
-        require_finite(estimator, "y", np.atleast_2d(inputs.y).T, inputs.sample_weight)
+        require_finite(estimator, "X", inputs.X, weights)
+        require_allowed_targets(estimator, inputs)
+    if inputs.offset is not None:
+        require_finite(estimator, "offset", np.asarray(inputs.offset)[:, None], weights)
     if not inputs.weight > 0:
         raise ValueError("Sample weights must contain at least one non-zero number.")
+    if family.is_likelihood and estimator.fit_intercept:
+        weights = np.ones(inputs.X.shape[0]) if weights is None else weights
+        if not np.all(family.has_intercept_for(np.where(weights > 0, inputs.y, 0), weights)):
+            cause = "y has only one class" if family.has_classes else "every count is 0"
+            raise ValueError(f"No finite intercept fits: {cause} in the rows of positive weight.")
+    if family.name == "custom":
+        raise ValueError(
+            "The loss or its derivative is not finite for a constant prediction. It must be defined "
+            "for every real prediction, 0 included, and for every target in y."
+        )
     raise ValueError(
         "The data or an option is too large for float64: its square overflows. Rescale it. "
         '(With pilot="ols", there may instead be more unknowns than rows.)'

@@ -1,4 +1,4 @@
-"""What the regressors share: the course of a fit, prediction, and the summary."""
+"""What regressors and classifiers share: the course of a fit, the linear predictor, and the summary."""
 
 from typing import Any, ClassVar, Self
 
@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import scipy.sparse
 from sklearn import get_config
-from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlasso.api.inputs import Inputs
@@ -16,6 +15,7 @@ from jaxlasso.backend.process import require_unforked
 from jaxlasso.backend.types import Array, replace, row_of
 from jaxlasso.designs.mapped import product_in_blocks
 from jaxlasso.estimators.base import Estimator
+from jaxlasso.estimators.caller import warn
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.invalid import require_finite
 from jaxlasso.estimators.validation import (
@@ -24,16 +24,19 @@ from jaxlasso.estimators.validation import (
     training_inputs,
 )
 from jaxlasso.inference.debiased import debias_selected
+from jaxlasso.inference.linearised import require_inference_for
 from jaxlasso.inference.refit import refit_selected
 from jaxlasso.inference.request import request_from
-from jaxlasso.inference.summary import Summary, Table
+from jaxlasso.inference.summary import NO_REFIT, Summary, Table
 
 
-class LinearEstimator(MultiOutputMixin, RegressorMixin, Estimator):
+class LinearEstimator(Estimator):
     """A subclass stores its parameters, and defines `_fit`."""
 
     _needs_rows: ClassVar[bool] = False
-    _ravels_y: ClassVar[bool] = False
+    _has_several_targets: Any = False
+    # Set on the copy that a scorer is given, since a scorer cannot pass an offset.
+    _held_out_offset: Array | None = None
 
     # scikit-learn's own estimators are routed sample weights without having to ask.
     __metadata_request__fit: ClassVar = {"sample_weight": True}
@@ -41,6 +44,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, Estimator):
     __metadata_request__score: ClassVar = {"sample_weight": True}
 
     compute_inference: bool | str
+    coef_: Any
     # What the last fit stored, for the next to delete. Pickles from 0.2 and earlier have no such
     # list, and these are their only attributes that a fit may not replace.
     _fitted_names: tuple[str, ...] = ("inference_", "moments_")
@@ -52,14 +56,19 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, Estimator):
         """The fitted attributes, each with a leading axis over the targets."""
         raise NotImplementedError
 
-    def _fit_afresh(self, X: Any, y: Any, sample_weight: Any, **context: Any) -> Self:
+    def _fit_afresh(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any = None, **context: Any
+    ) -> Self:
         with self._fitting() as engine:
             # Standard errors may need each row's residual.
             unweighted_refit = self.compute_inference == "refit" and sample_weight is None
             needs_rows = self._needs_rows or (self.compute_inference and not unweighted_refit)
+            needs_rows = bool(needs_rows) or self.loss != "squared"
             inputs, y_is_matrix = training_inputs(
-                self, X, y, sample_weight, reset=True, needs_rows=bool(needs_rows)
+                self, X, y, sample_weight, offset, reset=True, needs_rows=needs_rows
             )
+            if self.compute_inference:
+                require_inference_for(inputs.family)
             inputs = engine.place(inputs, self.device, self._effort, stays=isinstance(X, jax.Array))
             self._fit_and_store(engine, inputs, y_is_matrix, **context)
         return self
@@ -72,17 +81,14 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, Estimator):
             fitted = as_type(fitted, inputs.dtype)
         if self.compute_inference:
             fitted["inference_"] = self._infer(engine, inputs, fitted["coef_"])
-        if len(fitted["coef_"]) == 1:
-            # As in scikit-learn, one column of y is a vector everywhere but in the intercept.
-            kept = (
-                {"intercept_": fitted["intercept_"]} if y_is_matrix and not self._ravels_y else {}
-            )
-            fitted = {name: _only(value) for name, value in fitted.items()} | kept
-        if not self.fit_intercept:
-            fitted["intercept_"] = 0.0
+        fitted = self._shaped(fitted, y_is_matrix)
         for stale in self._fitted_names:
             self.__dict__.pop(stale, None)
         self.__dict__.update(fitted, _fitted_names=tuple(fitted))
+
+    def _shaped(self, fitted: dict[str, Any], y_is_matrix: bool) -> dict[str, Any]:
+        """The attributes as users see them. Here, those of the only target."""
+        return {name: _only(value) for name, value in fitted.items()}
 
     def _attributes(self, solution: Solution, null_objective: Array) -> dict[str, Any]:
         attributes = {
@@ -104,10 +110,12 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, Estimator):
             engine.run(method, inputs.of_target(target), replace(request, n_targets=len(coef)))
             for target, request in enumerate(requests)
         ]
+        if not inputs.family.is_squared and any(np.isnan(one.df_resid) for one in results):
+            warn(f"{NO_REFIT} Use compute_inference=True, or a larger alpha.")
         return jax.tree.map(lambda *fields: np.stack(fields), *results)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Predictions for the rows of `X`, with a column per target if there are several."""
+    def _linear_predictor(self, X: Any) -> np.ndarray:
+        """With a column for each row of `coef_`, if that is a matrix."""
         check_is_fitted(self)
         X, slopes = prediction_matrix(self, X), self.coef_.T
         with np.errstate(all="ignore"):
@@ -137,7 +145,7 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, Estimator):
         check_is_fitted(self)
         if not hasattr(self, "inference_"):
             raise ValueError("summary() needs inference: set compute_inference=True and fit again.")
-        names, several = getattr(self, "feature_names_in_", None), self.coef_.ndim == 2
+        names, several = getattr(self, "feature_names_in_", None), self._has_several_targets
         results, coef = self.inference_.at_level(level), np.atleast_2d(self.coef_)
         intercepts = np.broadcast_to(self.intercept_, len(coef))
         tables = [

@@ -1,6 +1,7 @@
 """What the estimators that choose alpha share."""
 
 import functools
+import math
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -59,8 +60,8 @@ class SearchEstimator(LinearEstimator):
         """The coefficients at each of `path_alphas_`. Only features that enter are stored."""
 
         def expanded(features: Array, coef: Array) -> Array:
-            path = np.zeros((len(coef), self.n_features_in_), coef.dtype)
-            path[:, features] = coef
+            path = np.zeros((*coef.shape[:-1], self.n_features_in_), coef.dtype)
+            path[..., features] = coef
             return path
 
         return jax.tree.map(expanded, self.path_features_, self.path_coef_)
@@ -70,7 +71,7 @@ class SearchEstimator(LinearEstimator):
     ) -> dict[str, Any]:
         fitted = [self._search_one(engine, scorer_of(target)) for target in range(inputs.n_targets)]
         # Grids differ between targets, so what lies along them is kept in lists.
-        ragged = ("alphas_", "mse_path_", "criterion_", "path_")
+        ragged = ("alphas_", "mse_path_", "deviance_path_", "scores_", "criterion_", "path_")
         return {
             name: (list if name.startswith(ragged) else np.stack)([one[name] for one in fitted])
             for name in fitted[0]
@@ -91,14 +92,15 @@ class SearchEstimator(LinearEstimator):
         self._check_status(inputs, status[counted])
 
         solution = row_of(best.path, self._choose(best))
-        entered = np.flatnonzero(best.path.coef.any(axis=0))
+        self._require_optimum(solution.status)
+        entered = np.flatnonzero(best.path.coef.reshape(-1, inputs.n_features).any(axis=0))
         return {
             **self._attributes(solution, best.fitted.null_objective),
             **self._curve_attributes(best, curves),
             **{f"{name}_": value for name, value in best.options.items()},
             "path_alphas_": best.path.alpha,
             "path_features_": entered,
-            "path_coef_": best.path.coef[:, entered],
+            "path_coef_": best.path.coef[..., entered],
             "path_std_": best.fitted.feature_std[entered],
         }
 
@@ -107,12 +109,14 @@ class SearchEstimator(LinearEstimator):
     ) -> Curve:
         inputs, count = scorer.inputs, length_of(grid)
         job = f"A path of {count:,} alphas over {inputs.n_features:,} features"
-        require_room(4 * count * inputs.n_features * 8, job, "Use fewer alphas.")
+        require_room(4 * count * math.prod(inputs.coef_shape) * 8, job, "Use fewer alphas.")
         model = self._model(inputs, **options)
         engine.expect(count * (1 + scorer.solves_per_alpha))
         fitted = engine.run(fit_path, inputs, model, grid, self._control(inputs), solves=count)
         path = fitted.solution
         if (path.status == Status.INVALID).any():
             self._check_status(inputs, path.status)
+        if self._automatic:
+            self._require_optimum(path.status)
         scores, status = scorer.scores(model, path)
         return Curve(options, fitted, scores, np.maximum(status, path.status))

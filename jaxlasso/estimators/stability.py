@@ -11,12 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import as_count, as_flag, as_numbers
+from jaxlasso.api.targets import LossOption
 from jaxlasso.estimators.base import Estimator
 from jaxlasso.estimators.caller import warn
 from jaxlasso.estimators.engine import Engine
 from jaxlasso.estimators.invalid import explain_invalid
-from jaxlasso.estimators.validation import training_inputs
-from jaxlasso.selection.stability import N_ALPHAS, Picking, feature_roles
+from jaxlasso.estimators.labels import targets_from_labels
+from jaxlasso.estimators.validation import Targets, training_inputs
+from jaxlasso.selection.stability import N_ALPHAS, Picking, feature_roles, strata
 
 
 class StabilitySelection(SelectorMixin, Estimator):
@@ -30,6 +32,8 @@ class StabilitySelection(SelectorMixin, Estimator):
     Args:
         false_selections: The mean number of false selections to accept. A larger one lets each
             half pick more features.
+        loss: Any that `solve_lasso` takes. For `"logistic"` and `"multinomial"`, `y` is a label for
+            each row, and each half gets half of every class.
         threshold: The share of the halves that must pick a feature. It is above 0.5.
         n_subsamples: The number of halves. They are drawn in disjoint pairs.
         weakness: Each half divides each feature's penalty by a random number between this and 1,
@@ -70,6 +74,7 @@ class StabilitySelection(SelectorMixin, Estimator):
         self,
         false_selections: float = 1.0,
         *,
+        loss: LossOption = "squared",
         threshold: float = 0.75,
         n_subsamples: int = 100,
         weakness: float = 0.7,
@@ -101,10 +106,18 @@ class StabilitySelection(SelectorMixin, Estimator):
         tags.target_tags.required = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def _targets(self, y: Any, weights: Any, n_rows: int) -> Targets:
+        if self.loss not in ("logistic", "multinomial"):
+            return super()._targets(y, weights, n_rows)
+        classes, targets = targets_from_labels(self, y, weights, n_rows)
+        if self.loss == "logistic" and len(classes) > 2:
+            raise ValueError(f'y has {len(classes)} classes. Use loss="multinomial".')
+        return targets
+
+    def fit(self, X: Any, y: Any, *, offset: Any = None) -> Self:
         """Count how often each column of `X` is picked for the one target `y`."""
         with self._fitting() as engine:
-            inputs, _ = training_inputs(self, X, y, None, reset=True, needs_rows=True)
+            inputs, _ = training_inputs(self, X, y, None, offset, reset=True, needs_rows=True)
             self._check(inputs)
             inputs = engine.place(inputs, self.device, self._effort, stays=isinstance(X, jax.Array))
             self._fit(engine, inputs.of_target(0))
@@ -119,6 +132,8 @@ class StabilitySelection(SelectorMixin, Estimator):
             raise ValueError("threshold must be above 0.5: at 0.5 there is no bound.")
         if self.l1_ratio == 0:
             raise ValueError("l1_ratio must be above 0: a ridge fit selects nothing.")
+        if inputs.offset is not None and inputs.family.name == "multinomial":
+            raise ValueError("One offset for all classes changes nothing. Leave it out.")
         if inputs.n_targets > 1:
             raise ValueError(f"{name} takes one target, but y has {inputs.n_targets} columns.")
         if n_rows < 4:
@@ -129,6 +144,10 @@ class StabilitySelection(SelectorMixin, Estimator):
         candidates, free, valid = engine.run(feature_roles, inputs, model)
         if not valid:
             explain_invalid(self, inputs)
+        if self.fit_intercept and np.unique_counts(strata(inputs)).counts.min() < 2:
+            raise ValueError(
+                "Each half needs a row of every class, or a count above 0, but y has only one."
+            )
         limits = self.false_selections, self.threshold
         picking = Picking.within(*limits, candidates, free, inputs.X.shape[0])
 

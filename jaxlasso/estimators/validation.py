@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.utils.validation import validate_data
 
 from jaxlasso.api.inputs import Inputs, float_type
 from jaxlasso.api.options import as_numbers, grid_from
+from jaxlasso.api.targets import family_from
 from jaxlasso.backend.types import Array
 from jaxlasso.designs.entries import require_numbers
 from jaxlasso.designs.forms import devices_of
@@ -42,6 +43,14 @@ _RANGES = {
 }
 
 
+class Targets(NamedTuple):
+    values: np.ndarray
+    """With a leading axis over the targets, and the rows on the last."""
+    weights: Array | None
+    loss: Any
+    was_matrix: bool = False
+
+
 def check_numbers(parameters: dict[str, Any]) -> None:
     if "alphas" in parameters:
         # Their number first, since the loop below reads each.
@@ -67,7 +76,7 @@ def check_numbers(parameters: dict[str, Any]) -> None:
         raise ValueError("pilot contains NaN or infinity. Use 0 to exclude a feature.")
 
 
-def _unwrapped(data: Any) -> Any:
+def unwrapped(data: Any) -> Any:
     """A torch tensor, or a JAX array on one CPU, as a NumPy array."""
     if hasattr(type(data), "detach"):
         return data.numpy(force=True)
@@ -78,7 +87,7 @@ def for_splitter(data: Any) -> Any:
     """`X` or `y` as scikit-learn's `LassoCV` passes it on: an array, or sparse rows."""
     if scipy.sparse.issparse(data):
         return data.tocsr()
-    data = _unwrapped(data)
+    data = unwrapped(data)
     return data if isinstance(data, np.ndarray | jax.Array) else np.asarray(data, float)
 
 
@@ -93,7 +102,7 @@ def _is_matrix(X: Any) -> bool:
 
 def _checked_matrix(estimator: Any, X: Any, *, reset: bool, keep_mapped: bool) -> Any:
     """`X` in floating point, except where converting would mean loading or moving it."""
-    X = _unwrapped(X)
+    X = unwrapped(X)
     ready = type(X) is np.ndarray and X.dtype in _FLOATS
     if ready and reset and _is_matrix(X):
         # `validate_data` would take a twentieth of a small fit to find that there are no names.
@@ -116,8 +125,8 @@ def _checked_matrix(estimator: Any, X: Any, *, reset: bool, keep_mapped: bool) -
     )
 
 
-def _checked_vector(estimator: Any, values: Any, name: str, n_rows: int) -> np.ndarray:
-    values = np.asarray(values) if isinstance(values, jax.Array) else _unwrapped(values)
+def checked_vector(estimator: Any, values: Any, name: str, n_rows: int) -> np.ndarray:
+    values = np.asarray(values) if isinstance(values, jax.Array) else unwrapped(values)
     if not (type(values) is np.ndarray and values.dtype in _FLOATS and values.ndim in (1, 2)):
         if not scipy.sparse.issparse(values):
             require_numbers(name, values, type(estimator).__name__)
@@ -139,12 +148,21 @@ def checked_weights(estimator: Any, sample_weight: Any, n_rows: int) -> Array | 
         return None
     if isinstance(sample_weight, numbers.Real):
         sample_weight = np.full(n_rows, float(sample_weight))
-    weights = _checked_vector(estimator, sample_weight, "sample_weight", n_rows)
+    weights = checked_vector(estimator, sample_weight, "sample_weight", n_rows)
     if not np.isfinite(weights).all():
         require_finite(estimator, "sample_weight", weights.reshape(n_rows, -1))
     if weights.ndim != 1 or weights.min() < 0:
         raise ValueError("sample_weight must be one number per row, and none may be negative.")
     return weights
+
+
+def checked_offset(estimator: Any, offset: Any, n_rows: int) -> Array | None:
+    if offset is None:
+        return None
+    offset = checked_vector(estimator, offset, "offset", n_rows)
+    if offset.size != n_rows:
+        raise ValueError(f"offset must be one number per row, but has shape {offset.shape}.")
+    return offset.ravel().astype(float)
 
 
 def _require_feature_order(estimator: Any) -> None:
@@ -157,7 +175,14 @@ def _require_feature_order(estimator: Any) -> None:
 
 
 def training_inputs(
-    estimator: Any, X: Any, y: Any, sample_weight: Any, *, reset: bool, needs_rows: bool
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    *,
+    reset: bool,
+    needs_rows: bool,
 ) -> tuple[Inputs, bool]:
     """The data with `y` as `(targets, rows)`, and whether `y` was a matrix.
 
@@ -171,11 +196,12 @@ def training_inputs(
     )
     X = _checked_matrix(estimator, X, reset=reset, keep_mapped=streams)
     _require_feature_order(estimator)
-    y = _checked_vector(estimator, y, "y", X.shape[0])
-    weights, targets = checked_weights(estimator, sample_weight, len(y)), y.reshape(len(y), -1).T
+    n_rows = X.shape[0]
+    targets = estimator._targets(y, checked_weights(estimator, sample_weight, n_rows), n_rows)
+    y, weights, offset = targets.values, targets.weights, checked_offset(estimator, offset, n_rows)
     if streams:
-        moments = batch_moments(estimator, Inputs(X, targets, weights, np.dtype(float)))
-        return Inputs(moments, None, None, np.dtype(float)), y.ndim == 2
+        moments = batch_moments(estimator, Inputs(X, y, weights, np.dtype(float), offset=offset))
+        return Inputs(moments, None, None, np.dtype(float)), targets.was_matrix
 
     dtype = X.dtype if X.dtype in _FLOATS else float_type(X)
     if scipy.sparse.issparse(X):
@@ -183,7 +209,8 @@ def training_inputs(
     elif is_on_device(X):
         X = X.astype(dtype)
     weights = None if weights is None else weights.astype(float, copy=False)
-    return Inputs(X, np.ascontiguousarray(targets, float), weights, dtype), y.ndim == 2
+    family = family_from(targets.loss, n_rows, dtype)
+    return Inputs(X, y, weights, dtype, family=family, offset=offset), targets.was_matrix
 
 
 def batch_moments(estimator: Any, inputs: Inputs) -> Moments:
@@ -191,6 +218,7 @@ def batch_moments(estimator: Any, inputs: Inputs) -> Moments:
     if isinstance(inputs.X, Moments):
         return inputs.X
     X, y, weights = inputs.X, inputs.y, inputs.sample_weight
+    y = y if inputs.offset is None else y - inputs.offset
     if isinstance(X, HostSparse):
         moments = moments_of(X, y, weights)
     else:

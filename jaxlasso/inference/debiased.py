@@ -4,9 +4,12 @@ With rows to spare, least squares on all columns is unbiased and exact. Without,
 debiased Lasso. A Lasso of `y` finds the *strong* features, whose refit measures the noise. Each
 estimate is then made blind to those, and to their neighbours, which they may only stand in for.
 
+Another loss is first made least squares, at its own fit on the strong features: `linearised.py`.
+
 The selection only decides what is reported. Adjusting for every feature pays for it.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +19,7 @@ from jax.typing import ArrayLike
 from jaxlasso.api import tape
 from jaxlasso.api.execution import call
 from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.targets import LossOption
 from jaxlasso.backend.arrays import is_traced, namespace
 from jaxlasso.backend.flow import cond, known, stack_map
 from jaxlasso.backend.indexing import room_for, spread_out
@@ -25,11 +29,12 @@ from jaxlasso.designs.moments import Moments
 from jaxlasso.inference.directions import ColumnFit, direction_of, fit_column
 from jaxlasso.inference.least_squares import LeastSquares, least_squares, least_squares_on
 from jaxlasso.inference.limits import require_time_for_debiasing
+from jaxlasso.inference.linearised import Linearised, require_inference_for, strong_fit
 from jaxlasso.inference.noise import Noise
 from jaxlasso.inference.refit import least_squares_estimates
 from jaxlasso.inference.request import Request, request_from
 from jaxlasso.inference.result import Estimates, Inference, inference_from
-from jaxlasso.inference.scaled_lasso import scaled_lasso
+from jaxlasso.inference.scaled_lasso import noise_level, search_weights, strong_features
 from jaxlasso.objective.data import Data
 
 # All columns are fitted if they number at most this share of the rows. That at most doubles the
@@ -39,14 +44,13 @@ _MAX_FILL = 0.75
 _CHEAP_COLUMNS = 4096
 _COLUMNS_PER_REPORTED = 10
 
-# Each Lasso's strength, as a share of the largest correlation that noise would have with a column.
-# Less lowers the bias. For `y` it also understates the noise, and for a column it costs power.
-_TARGET_STRENGTH = 0.8
+# The strength of a column's Lasso, as a share of the largest correlation that noise would have with
+# a column. Less lowers the bias, and costs power.
 _COLUMN_STRENGTH = 0.5
-# The share of the variance of `y` that its Lasso must leave.
-_TARGET_FLOOR = 1e-12
 # Only the neighbours of this many of the strongest features are looked for. Each costs a Lasso.
 _STRONGEST = 25
+
+_NoiseOf = Callable[[Data, LeastSquares], Noise]
 
 
 def debias_selected(inputs: Inputs, request: Request) -> Inference:
@@ -54,7 +58,30 @@ def debias_selected(inputs: Inputs, request: Request) -> Inference:
         raise ValueError(
             "debiased_inference has no derivative. Pass its arguments through lax.stop_gradient."
         )
-    data, xp = inputs.prepared(request.fit_intercept, n_fits=np.inf), namespace(request.selected)
+    return tape.unrecorded(lambda: _debias(inputs, request))
+
+
+def _debias(inputs: Inputs, request: Request) -> Inference:
+    data = inputs.prepared(request.fit_intercept, n_fits=np.inf)
+    searched, free = request.features_of(data)[0], data.feature_roles(request.penalty_weights)[1]
+    if inputs.family.is_squared:
+        strong = functools.partial(strong_features, data, searched, free, inputs.effective_rows)
+        noise_of = functools.partial(Noise.of, inputs, cautious=True)
+        return _debias_linear(inputs, data, request, strong, noise_of)
+    coef, fit = strong_fit(inputs, data, searched, free)
+    model = Linearised.at(inputs, data, fit, cautious=True)
+    working = model.inputs.prepared(request.fit_intercept, n_fits=np.inf)
+    working = replace(working, valid=working.valid & data.valid)
+    coef *= data.design.scaling.inverse_norm * working.design.scaling.norm
+    result = _debias_linear(model.inputs, working, request, lambda: coef, model.noise)
+    return model.reported(result, inputs.family)
+
+
+def _debias_linear(
+    inputs: Inputs, data: Data, request: Request, strong: Callable[[], Array], noise_of: _NoiseOf
+) -> Inference:
+    """`strong()` gives the scaled coefficients of a Lasso that finds the strong features."""
+    xp = namespace(request.selected)
     searched, reported = request.features_of(data)
     n_searched, n_reported, n_features = count(searched), count(reported), inputs.n_features
     data = replace(data, valid=data.valid & request.valid & (n_reported <= request.limit))
@@ -70,14 +97,13 @@ def debias_selected(inputs: Inputs, request: Request) -> Inference:
         first = positions(reported, room_for(n_reported, min(request.limit, most)))
         others = positions(searched & ~reported, room_for(n_searched - n_reported, most))
         fit = least_squares(data, first, others)
-        noise = Noise.of(inputs, data, fit, cautious=True)
-        estimates = least_squares_estimates(data, fit, noise, len(first))
+        estimates = least_squares_estimates(data, fit, noise_of(data, fit), len(first))
         inseparable = xp.append(spread_out(fit.inseparable, fit.features, n_features), False)
         estimates = replace(estimates, stderr=xp.where(inseparable, np.inf, estimates.stderr))
         return tested(estimates, fit, request.fit_intercept)
 
     def by_lassos() -> Inference:
-        return tested(*tape.unrecorded(lambda: _debiased_lasso(inputs, data, request)), False)
+        return tested(*_debiased_lasso(inputs, data, request, strong, noise_of), False)
 
     rank = inputs.n_rows - request.fit_intercept
     if known(n_features <= _MAX_FILL * rank) and n_features <= _CHEAP_COLUMNS:
@@ -86,7 +112,9 @@ def debias_selected(inputs: Inputs, request: Request) -> Inference:
     return cond((n_searched <= _MAX_FILL * rank) & cheap, by_least_squares, by_lassos)
 
 
-def _debiased_lasso(inputs: Inputs, data: Data, request: Request) -> tuple[Estimates, LeastSquares]:
+def _debiased_lasso(
+    inputs: Inputs, data: Data, request: Request, lasso: Callable[[], Array], noise_of: _NoiseOf
+) -> tuple[Estimates, LeastSquares]:
     """The estimates, and the fit on the strong features."""
     xp, n_features = namespace(request.selected), inputs.n_features
     searched, reported = request.features_of(data)
@@ -94,17 +122,16 @@ def _debiased_lasso(inputs: Inputs, data: Data, request: Request) -> tuple[Estim
         stored = inputs.X.xx if isinstance(inputs.X, Moments) else inputs.X
         require_time_for_debiasing(request.n_targets * int(reported.sum()), stored.size, n_features)
 
-    noise_level = (2 * xp.log(xp.maximum(count(searched), 2.0)) / inputs.effective_rows) ** 0.5
+    strength = _COLUMN_STRENGTH * noise_level(searched, inputs.effective_rows)
     free = data.feature_roles(request.penalty_weights)[1]
-    weights = xp.where(searched, 1.0 - free, np.inf)
-    coef = scaled_lasso(data, weights, _TARGET_STRENGTH * noise_level, _TARGET_FLOOR)
+    weights, coef = search_weights(searched, free), lasso()
     strong = (coef != 0) | free
     fit = least_squares_on(data, strong)
-    noise = Noise.of(inputs, data, fit, cautious=True)
+    noise = noise_of(data, fit)
 
     def for_each(function: Callable[[ColumnFit], Array], features: Array, nothing: Array) -> Array:
         def of_feature(feature: Array) -> Array:
-            arguments = data, weights, reported, _COLUMN_STRENGTH * noise_level, feature
+            arguments = data, weights, reported, strength, feature
             wanted = data.valid & (feature < n_features)
             return cond(wanted, lambda: function(fit_column(*arguments)), lambda: nothing)
 
@@ -112,7 +139,7 @@ def _debiased_lasso(inputs: Inputs, data: Data, request: Request) -> tuple[Estim
 
     strongest = largest(abs(coef), min(_STRONGEST, n_features))
     # The bias that a feature can hide is in proportion to its coefficient.
-    matters = abs(coef[strongest]) > _COLUMN_STRENGTH * noise_level * fit.mean_square**0.5
+    matters = abs(coef[strongest]) > strength * fit.mean_square**0.5
     strongest = xp.where(matters, strongest, n_features)
     neighbours = for_each(lambda column: column.neighbours, strongest, xp.zeros_like(strong))
     suspects = strong | neighbours.any(0)
@@ -135,6 +162,8 @@ def debiased_inference(
     y: ArrayLike | None,
     coef: ArrayLike,
     *,
+    loss: LossOption = "squared",
+    offset: ArrayLike | None = None,
     penalty_weights: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
@@ -154,6 +183,8 @@ def debiased_inference(
         X: The data that the model was fitted on, in any form that `solve_lasso` takes.
         y: Its target.
         coef: One value per feature, non-zero or true for those to report.
+        loss: The model's: `"squared"`, `"logistic"` or `"poisson"`.
+        offset: The model's.
         penalty_weights: The model's. Free features are always reported and adjusted for, and
             excluded ones are left out. Other values make no difference.
         sample_weight: Relative weights. Unequal ones get sandwich standard errors, except in
@@ -172,6 +203,7 @@ def debiased_inference(
         >>> (result.pvalues[:2] < 0.05).tolist()
         [True, False]
     """
-    inputs = Inputs.of(X, y, sample_weight)
+    inputs = Inputs.of(X, y, sample_weight, loss, offset)
+    require_inference_for(inputs.family)
     options = penalty_weights, fit_intercept, level, max_selected
     return call(debias_selected, inputs, request_from(inputs.n_features, coef, *options))

@@ -9,13 +9,13 @@ the residuals say that it is not, a *cautious* error is the larger of the two ki
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.backend.arrays import divide, namespace, root
-from jaxlasso.backend.flow import cond, known, stack_map
-from jaxlasso.backend.indexing import padded, spread_out
-from jaxlasso.backend.types import Array, PerRow, Scalar, pytree
+from jaxlasso.backend.flow import cond, known, map_in_chunks, stack_map
+from jaxlasso.backend.indexing import in_chunks, spread_out
+from jaxlasso.backend.types import Array, PerRow, Scalar, pytree, replace
 from jaxlasso.designs.moments import Moments
 from jaxlasso.inference.least_squares import LeastSquares
 from jaxlasso.objective.data import Data
@@ -66,7 +66,7 @@ class Noise:
         rows, loss = data.most_exact
         counted, weighted = rows.weights > 0, xp.any(False)
         if inputs.sample_weight is not None:
-            weighted = (counted & (rows.weights < _EQUAL_WEIGHTS * rows.weights.max())).any()
+            weighted = has_unequal_weights(rows.weights)
         residual = xp.where(counted, loss.residual(rows.apply(fit.coef)), 0)
         not_normal = _is_not_normal(residual, counted) & cautious
         if known(~weighted & ~not_normal):
@@ -78,6 +78,17 @@ class Noise:
         row_variances = xp.where(xp.isnan(variance), xp.nan, xp.maximum(squares, floor))
         too_few = xp.where(not_normal, _FEW_ROWS * data.n_rows, 0)
         return cls(variance, fit.df, Sandwich(rows, row_variances, weighted, too_few))
+
+    def at_least_sandwich(self, data: Data, fit: LeastSquares, applies: Array) -> Self:
+        """The same, but never below the sandwich error of `fit`, if that `applies`."""
+        rows: Any
+        rows, loss = data.most_exact
+        xp = namespace(applies)
+        residual = xp.where(rows.weights > 0, loss.residual(rows.apply(fit.coef)), 0)
+        too_few = xp.where(applies, xp.inf, 0)
+        return replace(
+            self, sandwich=Sandwich(rows, _left_out(data, fit, residual), applies, too_few)
+        )
 
     def errors(
         self, mean_squares: Array, directions: Callable[[Array], tuple[Array, Any]]
@@ -101,12 +112,15 @@ class Noise:
             rests_on = divide(1, (divide(shares, shares.sum(-1, keepdims=True)) ** 2).sum(-1))
             return shares @ sandwich.row_variances, rests_on
 
-        chunks = stack_map(of_chunk, _in_chunks(xp.arange(len(variance), dtype="int32")))
-        robust, rests_on = (x.ravel()[: len(variance)] for x in chunks)
+        robust, rests_on = map_in_chunks(of_chunk, xp.arange(len(variance), dtype="int32"), _CHUNK)
         few = rests_on < sandwich.too_few
         own = xp.where(sandwich.weighted, robust, variance)
         own = xp.where(few, xp.maximum(robust, variance), own)
         return own**0.5, xp.where(sandwich.weighted | few, xp.clip(rests_on, 1, df), df)
+
+
+def has_unequal_weights(weights: Array) -> Array:
+    return ((weights > 0) & (weights < _EQUAL_WEIGHTS * weights.max())).any()
 
 
 def _is_not_normal(residual: Array, counted: Array) -> Array:
@@ -117,13 +131,6 @@ def _is_not_normal(residual: Array, counted: Array) -> Array:
     return n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4) > _NOT_NORMAL
 
 
-def _in_chunks(array: Array) -> Array:
-    """The first axis split in two, after padding with zeros."""
-    size = min(_CHUNK, len(array))
-    n_chunks = -(-len(array) // size)
-    return padded(array, (n_chunks * size, *array.shape[1:])).reshape(-1, size, *array.shape[1:])
-
-
 def _left_out(data: Data, fit: LeastSquares, residual: Array) -> Array:
     """Each squared residual, had its row been left out: HC3 (MacKinnon and White 1985)."""
     rows: Any = data.most_exact[0]
@@ -132,7 +139,7 @@ def _left_out(data: Data, fit: LeastSquares, residual: Array) -> Array:
     def squares(units: Array) -> Array:
         return (rows.apply(spread_out(units, fit.features, rows.n_features)) ** 2).sum(0)
 
-    spanned = stack_map(squares, _in_chunks(fit.basis.T)).sum(0) if len(fit.features) else 0
+    spanned = stack_map(squares, in_chunks(fit.basis.T, _CHUNK)).sum(0) if len(fit.features) else 0
     remaining = 1 - rows.weights * (spanned + data.fit_intercept)
     telling = (remaining > _EXACT_FIT) & (rows.weights > 0)
     variances = (xp.where(telling, residual, 0) / xp.where(telling, remaining, 1)) ** 2

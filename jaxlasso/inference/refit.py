@@ -1,20 +1,25 @@
-"""Least squares on the selected columns, which takes the selection as right."""
+"""The unpenalised fit on the selected columns, which takes the selection as right."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from jax.typing import ArrayLike
 
 from jaxlasso.api.execution import call
 from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.targets import LossOption
 from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.indexing import spread_out, take
 from jaxlasso.backend.reductions import count
 from jaxlasso.backend.types import Array, replace
 from jaxlasso.inference.least_squares import LeastSquares, least_squares_on
+from jaxlasso.inference.linearised import Linearised, refitted, require_inference_for
 from jaxlasso.inference.noise import Noise
 from jaxlasso.inference.request import Request, request_from
 from jaxlasso.inference.result import Estimates, Inference, inference_from
 from jaxlasso.objective.data import Data
+from jaxlasso.solvers.control import Status
 
 
 def least_squares_estimates(data: Data, fit: LeastSquares, noise: Noise, n_slots: int) -> Estimates:
@@ -34,17 +39,29 @@ def least_squares_estimates(data: Data, fit: LeastSquares, noise: Noise, n_slots
         xp.append(spread_out(x[:-1], fit.features[:n_slots], size), x[-1]) for x in errors
     )
     slopes = fit.coef * scaling.inverse_norm
-    value = xp.append(slopes, data.loss.offset - slopes @ scaling.offset)
+    value = xp.append(slopes, data.loss.null_intercept - slopes @ scaling.offset)
     aliased = spread_out(fit.aliased, fit.features, size)
     return Estimates(value, stderr * xp.append(scaling.inverse_norm, 1), df, aliased)
 
 
 def refit_selected(inputs: Inputs, request: Request) -> Inference:
     data = inputs.prepared(request.fit_intercept)
+    if inputs.family.is_squared:
+        return _least_squares_inference(data, request, functools.partial(Noise.of, inputs))
+    fit = refitted(data, request.features_of(data)[1], 0 * data.weight)
+    model = Linearised.at(inputs, data, fit, cautious=False)
+    working = model.inputs.prepared(request.fit_intercept)
+    working = replace(working, valid=working.valid & (fit.status[0] == Status.CONVERGED.value))
+    return model.reported(_least_squares_inference(working, request, model.noise), inputs.family)
+
+
+def _least_squares_inference(
+    data: Data, request: Request, noise_of: Callable[[Data, LeastSquares], Noise]
+) -> Inference:
     xp = namespace(request.selected)
     searched, reported = request.features_of(data)
     fit = least_squares_on(replace(data, valid=data.valid & request.valid), reported, request.limit)
-    estimates = least_squares_estimates(data, fit, Noise.of(inputs, data, fit), len(fit.features))
+    estimates = least_squares_estimates(data, fit, noise_of(data, fit), len(fit.features))
     reported = xp.append(reported, request.fit_intercept)
     return inference_from("refit", estimates, reported, data, fit, count(searched), request.level)
 
@@ -54,12 +71,14 @@ def refit_inference(
     y: ArrayLike | None,
     selected: ArrayLike,
     *,
+    loss: LossOption = "squared",
+    offset: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
     level: ArrayLike = 0.95,
     max_selected: int | None = None,
 ) -> Inference:
-    """Least squares on the selected columns. It works under `jit` and `vmap`.
+    """The unpenalised fit on the selected columns. It works under `jit` and `vmap`.
 
     This is Zou's oracle approach. It holds if the columns were chosen without looking at `y`, or
     on other rows. After any other selection, use `debiased_inference`.
@@ -68,6 +87,9 @@ def refit_inference(
         X: The data, in any form that `solve_lasso` takes.
         y: The target.
         selected: One value per feature, non-zero or true for those to keep: `solution.coef`, say.
+        loss: `"squared"`, `"logistic"` or `"poisson"`. Where the columns separate the classes there
+            is no such fit, and all results are NaN.
+        offset: As in `solve_lasso`.
         sample_weight: Relative weights. Unequal ones get sandwich standard errors, except in
             `Moments`, which keep no residuals.
         fit_intercept: Whether to fit an intercept.
@@ -80,6 +102,7 @@ def refit_inference(
         >>> [round(value, 3) for value in result.stderr.tolist()]
         [0.141, nan]
     """
-    inputs = Inputs.of(X, y, sample_weight)
+    inputs = Inputs.of(X, y, sample_weight, loss, offset)
+    require_inference_for(inputs.family)
     request = request_from(inputs.n_features, selected, None, fit_intercept, level, max_selected)
     return call(refit_selected, inputs, request)

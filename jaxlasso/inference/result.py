@@ -36,7 +36,7 @@ class Inference:
         coef: The estimates, free of the penalty's shrinkage.
         stderr: Their standard errors. Infinite where the data cannot tell features apart.
         tvalues: Their t statistics.
-        df: The degrees of freedom of each.
+        df: The degrees of freedom of each. Infinite for a z statistic.
         pvalues: Two-sided p-values, times `n_searched` if debiased.
         conf_int: Confidence intervals, of shape `(features, 2)`.
         aliased: True for a feature that is a copy or a combination of others, as a dummy may be.
@@ -53,9 +53,11 @@ class Inference:
         n_searched: The number of features that were neither constant nor excluded.
         n_fitted: The number of features in the least-squares fit that the noise is estimated from.
         df_resid: `n_obs` less that fit's rank. Standard errors need it to be positive.
-        residual_std: The estimated standard deviation of the noise.
-        r_squared: The share of the variance of `y` that that fit explains.
+        residual_std: The estimated standard deviation of the noise. For the logistic and Poisson
+            losses, the root of the dispersion: 1 where the loss's own variance is used.
+        r_squared: The share of the variance of `y`, or of the deviance, that that fit explains.
         feature_std: Each column's standard deviation.
+        loss: The name of the loss.
     """
 
     coef: Array
@@ -80,6 +82,7 @@ class Inference:
     r_squared: Array
     feature_std: Array
     method: Method = static()
+    loss: str = static(default="squared")
 
     def at_level(self, level: ArrayLike) -> Self:
         """The same results, with intervals of another level."""

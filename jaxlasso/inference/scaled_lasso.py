@@ -7,6 +7,7 @@ import numpy as np
 from jaxlasso.api.solve import solve
 from jaxlasso.backend.arrays import divide, namespace
 from jaxlasso.backend.flow import while_loop
+from jaxlasso.backend.reductions import count
 from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree
 from jaxlasso.objective.data import Data
 from jaxlasso.objective.problem import PenaltyOptions, penalise
@@ -18,6 +19,11 @@ _SETTLED = 0.95
 _LONGEST_STEP = 1 / 16
 _MAX_STEPS = 20
 _CONTROL = Control(np.array(1e-4), np.array(1000.0))
+# The strength of the Lasso of `y`, as a share of the largest correlation that noise would have with
+# a column. Less lowers the bias, and understates the noise.
+_TARGET_STRENGTH = 0.8
+# The share of the variance of `y` that it must leave.
+_TARGET_FLOOR = 1e-12
 
 
 @pytree
@@ -32,21 +38,42 @@ class _Trial:
     steps: Scalar
 
 
+def noise_level(searched: Array, n_rows: Any) -> Array:
+    """The largest correlation that noise is likely to have with any of the `searched` columns."""
+    xp = namespace(searched)
+    return (2 * xp.log(xp.maximum(count(searched), 2.0)) / n_rows) ** 0.5
+
+
+def search_weights(searched: Array, free: Array) -> Array:
+    return namespace(searched).where(searched, 1.0 - free, np.inf)
+
+
+def strong_features(data: Data, searched: Array, free: Array, n_rows: Any) -> Array:
+    """Scaled coefficients that are not 0 for the features which stand out from the noise."""
+    strength = _TARGET_STRENGTH * noise_level(searched, n_rows)
+    return scaled_lasso(data, search_weights(searched, free), strength, _TARGET_FLOOR)
+
+
+def unit_penalty(data: Data, penalty_weights: Array) -> PenaltyOptions:
+    """The Lasso's, on the design's own unit columns, with a weight for each coefficient."""
+    xp, norm = namespace(penalty_weights), data.design.scaling.norm
+    weights = (penalty_weights * xp.where(norm > 0, norm, 1)).reshape(data.design.coef_shape)
+    return PenaltyOptions(xp.ones_like(data.weight), weights, has_ridge=False)
+
+
 def scaled_lasso(data: Data, penalty_weights: Array, strength: Array, least_share: Any) -> Array:
     """Coefficients on the design's scale, at an alpha of `strength` times the residual's size.
 
     The residual's variance counts as at least `least_share` of the target's.
     """
-    xp, null = namespace(penalty_weights), 2 * data.loss.null_value
-    # These weights put the penalty on the design's own unit columns.
-    norm = xp.where(data.design.scaling.norm > 0, data.design.scaling.norm, 1)
-    options = PenaltyOptions(xp.ones_like(null), penalty_weights * norm, has_ridge=False)
+    xp, loss = namespace(penalty_weights), data.loss
+    null, options = loss.null_residual_size**2, unit_penalty(data, penalty_weights)
 
     def step(last: _Trial) -> _Trial:
         variance = last.next_variance
         problem = penalise(data, options, (strength * variance**0.5)[None])
         coef = solve(problem, last.coef, _CONTROL).coef[0]
-        mean_square = 2 * data.loss.evaluate(data.design, coef)[1].value
+        mean_square = loss.residual_size(loss.evaluate(data.design, coef)[1]) ** 2
         # On one support the mean square is linear in the variance: a secant finds where they meet.
         slope = divide(last.mean_square - mean_square, last.variance - variance)
         meeting = divide(mean_square - slope * variance, 1 - slope)
@@ -58,5 +85,5 @@ def scaled_lasso(data: Data, penalty_weights: Array, strength: Array, least_shar
             (trial.next_variance < _SETTLED * trial.variance) & (trial.steps < _MAX_STEPS)
         ),
         step,
-        _Trial(xp.zeros_like(norm), null + np.inf, null, null, xp.zeros((), "int32")),
+        _Trial(xp.zeros(data.design.n_features), null + np.inf, null, null, xp.zeros((), "int32")),
     ).coef

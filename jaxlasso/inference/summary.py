@@ -14,11 +14,16 @@ _METHODS = {
     "debiased": "Debiased estimates, which allow for the search over all features: p-values are "
     "multiplied by their number (Bonferroni), and intervals are widened so that the stated share "
     "of those shown cover. coef_ is the penalised model's own.",
-    "refit": "Least squares on the selected features. This takes the selection as right: where it "
+    "refit": "The unpenalised fit on the selected features. This takes the selection as right: where it "
     "was in doubt, p-values are too small and intervals too narrow. coef_ is the penalised "
     "model's own.",
 }
 _NO_FREEDOM = "The features use up all the rows, so the noise cannot be estimated."
+NO_REFIT = (
+    "Without a penalty, the selected features use up the rows or fit some perfectly, as when they "
+    "separate the classes. So there are no estimates."
+)
+_SCALES = {"logistic": "log odds", "poisson": "log of the mean"}
 _ALIASED = "* Collinear with other features, any of which may have the effect."
 _INSEPARABLE = "An infinite error marks a feature that the data cannot tell from others."
 _INTERCEPT = "(intercept)"
@@ -49,9 +54,13 @@ def _r_squared_is_telling(result: Inference) -> bool:
 def _facts(result: Any, n_reported: int) -> list[str]:
     facts = [f"{n_reported:,} of {len(result.coef):,} features, {result.n_obs:,.10g} rows."]
     if not result.df_resid > 0:
-        return [*facts, _NO_FREEDOM]
+        return [*facts, _NO_FREEDOM if result.loss == "squared" else NO_REFIT]
     noise = f"Residual SD {result.residual_std:.4g} on {result.df_resid:,.10g} df"
-    if result.method == "debiased":
+    if result.loss != "squared":
+        noise = (
+            f"Effects on the {_SCALES[result.loss]}, with dispersion {result.residual_std**2:.4g}"
+        )
+    elif result.method == "debiased":
         which = "all" if result.n_fitted == result.n_searched else "the strongest"
         noise += f", from least squares on {which} {result.n_fitted:,.0f}"
     elif _r_squared_is_telling(result):

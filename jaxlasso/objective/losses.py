@@ -6,6 +6,7 @@ from jaxlasso.backend.arrays import epsilon, namespace, root
 from jaxlasso.backend.reductions import dot
 from jaxlasso.backend.types import Array, Scalar, pytree, replace
 from jaxlasso.designs.base import Columns
+from jaxlasso.objective.families import SQUARED, Family
 
 
 @pytree
@@ -17,20 +18,23 @@ class Evaluation:
     """Minus the gradient: for squared error, each column's correlation with the residual."""
     noise: Array
     """The rounding error in `correlation`, besides what comes from that in the fitted values."""
+    # Squared error has no need of the rest.
+    intercept: Array | None = None
+    """The best one, for the design's centred columns."""
+    pearson: Array | None = None
+    """The mean of each row's squared residual over its curvature."""
+    unit: Array | None = None
+    """The rows' mean curvature, which turns a change in a coefficient into one in a correlation."""
 
 
 @pytree
 class Loss:
-    """A mean loss over the rows. With several targets, each array has a leading axis over them.
-
-    The solvers take their gradients from `evaluate`. They use the design's Gram matrix as the
-    Hessian, which for any loss but squared error is an approximation that later rounds correct.
-    """
+    """A mean loss over the rows. With several targets, each array has a leading axis over them."""
 
     is_quadratic: ClassVar[bool] = False
     """Whether the Gram matrix is the exact Hessian, so that it can stand in for the rows."""
 
-    offset: Array
+    null_intercept: Array
     """The intercept of the model with no features."""
     target: Array
     null_value: Array
@@ -42,35 +46,25 @@ class Loss:
         """Minus each row's derivative in its fitted value."""
         raise NotImplementedError
 
-    def value(self, coef: Array, residual: Array, columns: Columns) -> Array:
+    def evaluate(self, columns: Columns, coef: Array) -> tuple[Array, Evaluation]:
+        """The residual of `coef` on `columns`, and what follows from it."""
         raise NotImplementedError
 
-    def dual_gap(self, value: Array, scale: Any) -> Array:
+    def dual_gap(self, evaluation: Evaluation, scale: Any) -> Array:
         """The loss's share of the duality gap, if the dual point is `scale` times the residual."""
         raise NotImplementedError
 
-    def noise(self, coef: Array, value: Array) -> Array:
-        return epsilon(value.dtype) * root(2 * value)
+    def residual_size(self, evaluation: Evaluation) -> Array:
+        """Its root mean square."""
+        raise NotImplementedError
+
+    def null_noise(self, coef: Array) -> Array:
+        """`Evaluation.noise` at `coef`, were its residual as large as the null model's."""
+        raise NotImplementedError
 
     def size(self, coef: Array) -> Array:
-        """The size of the numbers that a residual is the difference of."""
-        return root(2 * self.null_value) + root(dot(coef, coef))
-
-    def evaluate(self, columns: Columns, coef: Array) -> tuple[Array, Evaluation]:
-        """The residual of `coef` on `columns`, and what follows from it."""
-        residual = self.residual(columns.apply(coef))
-        value = self.value(coef, residual, columns)
-        return residual, Evaluation(value, columns.correlate(residual), self.noise(coef, value))
-
-    def of_target(self, target: Any) -> "Loss":
-        """The loss of one of several targets."""
-        names = "offset", "target", "null_value", "null_correlation"
-        return replace(self, **{name: getattr(self, name)[target] for name in names})
-
-    def summarised(self, precision: Any) -> "Loss":
-        """A quadratic loss as a Gram matrix sees it, whose entries may be off by `precision`."""
-        correlation = self.null_correlation
-        return SummarisedError(self.offset, correlation, self.null_value, correlation, precision)
+        """The size of the numbers that a residual is the difference of, as fitted values."""
+        raise NotImplementedError
 
 
 @pytree
@@ -78,6 +72,8 @@ class SquaredError(Loss):
     """Half the weighted mean squared error."""
 
     is_quadratic: ClassVar[bool] = True
+    family: ClassVar[Family] = SQUARED
+    null_curvature: ClassVar[float] = 1.0
 
     def residual(self, fitted: Array) -> Array:
         return self.target - fitted
@@ -85,8 +81,39 @@ class SquaredError(Loss):
     def value(self, coef: Array, residual: Array, columns: Any) -> Array:
         return dot(residual * columns.weights, residual) / 2
 
-    def dual_gap(self, value: Array, scale: Any) -> Array:
-        return (1 - scale) ** 2 * value
+    def noise(self, coef: Array, value: Array) -> Array:
+        return epsilon(value.dtype) * root(2 * value)
+
+    @property
+    def null_residual_size(self) -> Array:
+        return root(2 * self.null_value)
+
+    def null_noise(self, coef: Array) -> Array:
+        return self.noise(coef, self.null_value)
+
+    def evaluate(self, columns: Columns, coef: Array) -> tuple[Array, Evaluation]:
+        residual = self.residual(columns.apply(coef))
+        value = self.value(coef, residual, columns)
+        return residual, Evaluation(value, columns.correlate(residual), self.noise(coef, value))
+
+    def dual_gap(self, evaluation: Evaluation, scale: Any) -> Array:
+        return (1 - scale) ** 2 * evaluation.value
+
+    def residual_size(self, evaluation: Evaluation) -> Array:
+        return (2 * evaluation.value) ** 0.5
+
+    def size(self, coef: Array) -> Array:
+        return self.null_residual_size + root(dot(coef, coef))
+
+    def of_target(self, target: Any) -> "SquaredError":
+        """The loss of one of several targets."""
+        names = "null_intercept", "target", "null_value", "null_correlation"
+        return replace(self, **{name: getattr(self, name)[target] for name in names})
+
+    def summarised(self, precision: Any) -> "SummarisedError":
+        """The loss as a Gram matrix sees it, whose entries may be off by `precision`."""
+        intercept, correlation = self.null_intercept, self.null_correlation
+        return SummarisedError(intercept, correlation, self.null_value, correlation, precision)
 
 
 @pytree

@@ -44,7 +44,8 @@ DEPENDENT = 1e-13
 
 def rounding(loss: Loss, coef: Array) -> Array:
     """The most that the floating-point type can change a correlation at `coef`."""
-    return _ROUNDING_ULPS[coef.dtype.itemsize] * epsilon(coef.dtype) * loss.size(coef)
+    ulps, curvature = _ROUNDING_ULPS[coef.dtype.itemsize], loss.null_curvature  # type: ignore[attr-defined]
+    return ulps * epsilon(coef.dtype) * curvature * loss.size(coef)
 
 
 def imbalance(penalty: Penalty, coef: Array, correlation: Array) -> Array:
@@ -54,19 +55,19 @@ def imbalance(penalty: Penalty, coef: Array, correlation: Array) -> Array:
 
 def relative(loss: Loss, gap: Array) -> Array:
     """`gap` over the objective at 0, with 0/0 = 0."""
-    if known(loss.null_value > 0):
+    if known((loss.null_value > 0).all()):
         return gap / loss.null_value
     return divide(gap, loss.null_value, otherwise=namespace(gap).where(gap == 0, gap, np.inf))
 
 
 def duality_gap(
-    loss: Loss, penalty: Penalty, coef: Array, value: Array, correlation: Array, slack: Array
+    loss: Loss, penalty: Penalty, coef: Array, evaluation: Evaluation, slack: Array
 ) -> Array:
     """The relative gap whose dual point is the residual, scaled until feasible within `slack`."""
-    slack = slack[..., None]
+    slack, correlation = slack[..., None], evaluation.correlation
     scale = penalty.dual_scale(correlation, slack)
     gap = penalty.dual_gap(coef, scale[..., None] * correlation, slack)
-    return relative(loss, gap + loss.dual_gap(value, scale))
+    return relative(loss, gap + loss.dual_gap(evaluation, scale))
 
 
 @pytree
@@ -146,7 +147,31 @@ def certify(
 
     `sensitivity` is the inner solver's, as a function of the imbalance.
     """
-    loss, rank = problem.loss, problem.data.rank
+    loss, rank, unit = problem.loss, problem.data.rank, evaluation.unit
+    if unit is None:
+        return _verdict(loss, rank, penalty, coef, evaluation, sensitivity, outside, tol)
+    # The test, like an inner solver, takes the Hessian to have a diagonal of about 1.
+    names = "value", "noise", "pearson"
+    scaled = {name: getattr(evaluation, name) / unit for name in names}
+    evaluation = replace(evaluation, correlation=evaluation.correlation / unit[:, None], **scaled)
+    if outside is not None:
+        sizes = outside.excess / unit, outside.error / unit, outside.threshold / unit
+        outside = Outside(*sizes, outside.is_crowded_out)
+    loss, penalty = replace(loss, null_value=loss.null_value / unit), penalty.over(unit)
+    verdict = _verdict(loss, rank, penalty, coef, evaluation, sensitivity, outside, tol)
+    return replace(verdict, objective=verdict.objective * unit, slack=verdict.slack * unit)
+
+
+def _verdict(
+    loss: Loss,
+    rank: Array,
+    penalty: Penalty,
+    coef: Array,
+    evaluation: Evaluation,
+    sensitivity: Callable[[Array], Sensitivity],
+    outside: Outside | None,
+    tol: Array,
+) -> Verdict:
     xp, size, eps = namespace(coef), loss.size(coef), epsilon(np.float64)
     objective, floor = evaluation.value + penalty.value(coef), _ROUNDING_ULPS[8] * eps * size
     if outside is not None and known(outside.excess[0] > RESOLUTION * size[0] + outside.error[0]):
@@ -211,6 +236,6 @@ def certify(
         worst = xp.maximum(worst, outside.excess)
 
     slack = xp.minimum(doubt, RESOLUTION * size + 2 * evaluation.noise)
-    gap = duality_gap(loss, penalty, coef, evaluation.value, evaluation.correlation, slack)
+    gap = duality_gap(loss, penalty, coef, evaluation, slack)
     defect = xp.maximum(worst, inverse.step + blur)
     return Verdict(passes & (gap <= tol), gap, objective, defect, next_slack)

@@ -47,6 +47,12 @@ class Penalty:
         ridges = None if self.ridges is None else alpha * self.ridges
         return type(self)(thresholds, ridges, self.excluded, self.positive, self.smooth)
 
+    def over(self, unit: Array) -> Self:
+        """The penalty divided by a number, or each of its rows by one of a vector."""
+        ridges = None if self.ridges is None else self.ridges / unit[..., None]
+        thresholds = self.thresholds / unit[..., None]
+        return type(self)(thresholds, ridges, self.excluded, self.positive, self.smooth)
+
     def row(self, index: int) -> Self:
         """The penalty at one of several alphas."""
         ridges = None if self.ridges is None else self.ridges[index]
@@ -105,6 +111,11 @@ class Penalty:
     def movable(self, coef: Array) -> Array:
         """The features at whose coefficients the penalty has no kink."""
         return (coef != 0) if self.positive else (coef != 0) | (self.thresholds == 0)
+
+    @property
+    def free(self) -> Array:
+        """The features on which it has no hold, other than on their sign."""
+        return (self.thresholds == 0) & (self.curvature == 0) & ~self.excluded
 
     def dual_scale(self, correlation: Array, slack: Array) -> Array:
         """The largest factor, at most 1, that makes `correlation` feasible to within `slack`."""

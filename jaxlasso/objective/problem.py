@@ -8,9 +8,9 @@ from jaxlasso.backend.arrays import as_type, huge, namespace
 from jaxlasso.backend.flow import jit_on_device
 from jaxlasso.backend.types import Array, Scalar, abs, pytree, replace, static
 from jaxlasso.designs.base import Design
+from jaxlasso.designs.curvature import Curvature
 from jaxlasso.designs.preconditioners import Preconditioner
 from jaxlasso.objective.data import Data
-from jaxlasso.objective.losses import Loss
 from jaxlasso.objective.penalties import Penalty
 
 _NO_LIMIT = 2**30
@@ -53,7 +53,7 @@ class Problem:
         return self.data.design
 
     @property
-    def loss(self) -> Loss:
+    def loss(self) -> Any:
         return self.data.loss
 
     @property
@@ -65,6 +65,11 @@ class Problem:
 
     def summarised(self) -> Self:
         return replace(self, data=self.data.summarised())
+
+    def with_hessian(self, curvature: Curvature, unit: Array) -> Self:
+        """The problem over `unit`, with a loss's Hessian as its design's Gram matrix."""
+        data = replace(self.data, design=self.loss.hessian(self.design, curvature))
+        return replace(self, data=data, penalty=self.penalty.over(unit))
 
     def for_products(self) -> Self:
         """The same problem in the form that suits a long run of products."""
@@ -86,14 +91,27 @@ class Problem:
         data = replace(self.data, design=design.for_products().for_device(), loss=loss, rows=None)
         return as_type(replace(self, data=data, penalty=penalty), dtype)
 
-    def in_user_units(self, coef: Array) -> tuple[Array, Array]:
-        """The slopes and the intercept that scaled coefficients stand for."""
-        slopes = coef * self.design.scaling.inverse_norm
-        return slopes, self.loss.offset - slopes @ self.design.scaling.offset
+    def in_user_units(self, coef: Array, intercept: Array | None) -> tuple[Array, Array]:
+        """The slopes and intercepts that scaled ones stand for, at each alpha.
+
+        Under squared error the scaled intercept is None, since it never changes.
+        """
+        scaling, shape = self.design.scaling, self.design.coef_shape
+        slopes = coef * scaling.inverse_norm
+        intercept = self.loss.null_intercept if intercept is None else intercept
+        if len(shape) == 1:
+            return slopes, intercept - slopes @ scaling.offset
+        # Adding one number to every class changes nothing. Unless a penalty settles it, sum to 0.
+        slopes = slopes.reshape(-1, *shape)
+        if not self.penalty.positive:
+            free = self.penalty.times(self.alpha).free.reshape(slopes.shape).all(1, keepdims=True)
+            slopes = slopes - free * slopes.mean(1, keepdims=True)
+        intercept = intercept - slopes @ scaling.offset[: shape[1]]
+        return slopes, intercept - intercept.mean(1, keepdims=True)
 
     def starting_point(self, init: Array, feasible: bool = True) -> Array:
         """Scaled coefficients from `init`, in the user's units: 0 if it is not finite."""
-        xp, coef = namespace(init), init * self.design.scaling.norm
+        xp, coef = namespace(init), self.data.per_coefficient(init) * self.design.scaling.norm
         coef = xp.where((abs(coef) < huge(coef.dtype)).all(), coef, 0)
         return self.penalty.feasible(coef) if feasible else coef
 
@@ -107,15 +125,16 @@ def penalise(data: Data, options: PenaltyOptions, alpha: Array) -> Problem:
     excluded = scaling.inverse_norm == 0
     valid = data.valid & (l1_ratio >= 0) & (l1_ratio <= 1)
 
-    if options.weights is not None:
-        infinite = xp.isinf(options.weights)
-        l1 = l2 = unit * xp.where(infinite, 1, options.weights)
+    weights = None if options.weights is None else data.per_coefficient(options.weights)
+    if weights is not None:
+        infinite = xp.isinf(weights)
+        l1 = l2 = unit * xp.where(infinite, 1, weights)
         excluded = excluded | infinite
-        valid = valid & (options.weights >= 0).all()
+        valid = valid & (weights >= 0).all()
     if options.adaptive_weights is not None:
         infinite = xp.isinf(options.adaptive_weights)
         l1 = l1 * xp.where(infinite, 1, options.adaptive_weights)
-        penalised = True if options.weights is None else options.weights > 0
+        penalised = True if weights is None else weights > 0
         excluded = excluded | (infinite & penalised)
         valid = valid & (options.adaptive_weights >= 0).all()
 

@@ -13,6 +13,7 @@ from jaxlasso.api.execution import call
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.solution import Solution
 from jaxlasso.designs.moments import Moments
+from jaxlasso.inference.summary import printable
 from jaxlasso.plots.shared import AS_TEXT, axes_or_new, fitted, labels_of, scale_and_label
 from jaxlasso.selection.cross_validation import CrossValidation
 
@@ -21,6 +22,7 @@ _FLAT = 0.04
 # How much of the axis is shown past that point, or past a marked alpha.
 _MARGIN = 0.1
 _SIZE_TICKS = 9
+_DEVIANCE = "held-out mean deviance"
 
 
 def _without_flat_tail(alphas: np.ndarray, curves: np.ndarray, marks: list[float]) -> int:
@@ -94,23 +96,31 @@ def plot_path(
         feature_names: By default, those that the estimator was fitted with.
         max_labels: How many features to colour and name: the largest at the chosen alpha, and
             then the first to enter. The others are grey.
-        target: Which target to show.
+        target: Which target to show or, of a multinomial model, which class by its position.
         ax: The axes to draw on. By default, those of a new figure.
     """
     std: Any = np.nan
     chosen, remedy = [], "Pass a CV or IC estimator, or the result of lasso_path."
+    classes = list(getattr(path, "classes_", ()))
+    own_target = 0 if len(classes) > 2 else target
     if isinstance(path, Solution):
         alphas, coef = np.asarray(path.alpha), np.asarray(path.coef)
-        if coef.ndim != 2:
+        if alphas.ndim != 1:
             raise ValueError("plot_path needs a path, such as lasso_path returns.")
     else:
         names = ("path_alphas_", "coef_path_", "alpha_")
-        alphas, coef, *chosen = (fitted(path, name, target, remedy) for name in names)
+        alphas, coef, *chosen = (fitted(path, name, own_target, remedy) for name in names)
+    title = None
+    if coef.ndim == 3:
+        if not 0 <= target < coef.shape[1]:
+            raise ValueError(f"target is {target}, but the model has {coef.shape[1]} classes.")
+        coef, title = coef[:, target], f"class {printable(classes[target] if classes else target)}"
     n_features, entered = coef.shape[1], np.flatnonzero(coef.any(axis=0))
     if X is not None:
         std = _column_std(X, n_features)[entered]
     elif hasattr(path, "path_std_"):
-        std = fitted(path, "path_std_", target, remedy)
+        std, stored = (fitted(path, f"path_{x}_", own_target, remedy) for x in ("std", "features"))
+        std = std[np.searchsorted(stored, entered)]
     scale, label = scale_and_label(std, per_std, "coefficient")
 
     order = np.argsort(-alphas)
@@ -141,8 +151,12 @@ def plot_path(
     for text, name in zip(legend.get_texts(), labels, strict=True):
         text.set(text=name, **AS_TEXT)
     _alpha_axes(ax, alphas, np.count_nonzero(coef, axis=1))
-    ax.set_ylabel(label)
+    ax.set_ylabel(label if title is None else f"{label}, for {title}", **AS_TEXT)
     return ax
+
+
+def _model_sizes(coef: Any, has_classes: bool) -> np.ndarray:
+    return np.count_nonzero(np.any(coef, axis=-2) if has_classes else coef, axis=-1)
 
 
 def plot_selection(model: Any, *, target: int = 0, ax: Axes | None = None) -> Axes:
@@ -157,19 +171,26 @@ def plot_selection(model: Any, *, target: int = 0, ax: Axes | None = None) -> Ax
     def own(name: str) -> Any:
         return fitted(model, name, target, "Pass a CV or IC estimator.")
 
-    error, label = None, "held-out mean squared error"
+    error, label, best = None, "held-out mean squared error", "minimum"
     if isinstance(model, CrossValidation):
         alphas, loss, error = map(np.asarray, (model.alphas, model.mean_loss, model.standard_error))
-        marks = {"minimum": model.best_alpha(), "one standard error": model.best_alpha("one_se")}
-        sizes = np.median(np.count_nonzero(np.asarray(model.paths.coef), axis=-1), axis=0)
+        marks = {best: model.best_alpha(), "one standard error": model.best_alpha("one_se")}
+        coef = np.asarray(model.paths.coef)
+        sizes = np.median(_model_sizes(coef, coef.ndim == 4), axis=0)
+        label = label if model.paths.loss == "squared" else _DEVIANCE
     else:
-        alphas, sizes = own("path_alphas_"), np.count_nonzero(own("path_coef_"), axis=-1)
+        alphas, coef = own("path_alphas_"), own("path_coef_")
+        sizes = _model_sizes(coef, coef.ndim == 3)
         if hasattr(model, "criterion_"):
             loss, label = own("criterion_"), own("criterion_name_")
             marks = {"minimum": own("alpha_")}
         else:
             loss, error = own("path_loss_"), own("path_standard_error_")
-            marks = {"minimum": own("alpha_min_"), "one standard error": own("alpha_one_se_")}
+            label = _DEVIANCE if hasattr(model, "deviance_path_") else label
+            if hasattr(model, "scores_"):
+                name = model.scoring if isinstance(model.scoring, str) else "score"
+                loss, label, best = -loss, f"held-out {name}", "maximum"
+            marks = {best: own("alpha_min_"), "one standard error": own("alpha_one_se_")}
 
     order, marked = np.argsort(-alphas), [*map(float, marks.values())]
     order = order[: _without_flat_tail(alphas[order], loss[order, None], marked)]

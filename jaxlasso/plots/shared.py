@@ -28,7 +28,7 @@ def fitted(model: Any, name: str, target: int, remedy: str) -> Any:
     if not hasattr(model, name):
         raise ValueError(f"This {type(model).__name__} has no {name}. {remedy}")
     value = getattr(model, name)
-    if np.ndim(getattr(model, "coef_", 0)) < 2:
+    if not getattr(model, "_has_several_targets", False):
         if target != 0:
             raise ValueError(f"target is {target}, but the model was fitted on one target.")
         return value

@@ -10,10 +10,14 @@ from jaxlasso.api.execution import call
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import as_optional, require_one_of
 from jaxlasso.api.solution import Solution
+from jaxlasso.api.targets import LossOption, loss_name
 from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.flow import cond
 from jaxlasso.backend.special import log_choose
 from jaxlasso.backend.types import Array, PerFeature, pytree, static
+from jaxlasso.objective.data import Data
+from jaxlasso.objective.families import FAMILIES
+from jaxlasso.selection.deviance_bic import deviance_bic
 from jaxlasso.selection.g_prior import g_prior_bic
 from jaxlasso.solvers.control import Status
 
@@ -37,9 +41,9 @@ class Scoring:
 
 
 def _published(
-    criterion: Criterion, n: Array, coef: Array, error: Array, candidates: Array, free: Array
+    criterion: Criterion, data: Data, coef: Array, error: Array, candidates: Array, free: Array
 ) -> Array:
-    xp = namespace(error)
+    xp, n = namespace(error), data.n_rows
     k, p, n_free = (x.sum(-1).astype(error.dtype) for x in (coef != 0, candidates | free, free))
     bic = k * xp.log(n)
     penalty = {
@@ -51,21 +55,35 @@ def _published(
     # These formulas fall without bound as a model uses up the rows.
     crowded = p > (1 - _SPARE_SHARE) * n - _SPARE_ROWS
     too_many = ((coef != 0) & candidates).sum(-1) > xp.maximum(n - n_free, 0) / 2
-    return xp.where(crowded & too_many, np.inf, n * xp.log(error) + penalty)
+    fit = n * (xp.log(error) if data.loss.is_quadratic else error)
+    return xp.where(crowded & too_many, np.inf, fit + penalty)
+
+
+def name_of(criterion: Criterion, loss: str) -> str:
+    return "refit EBIC" if criterion == "auto" and loss != "squared" else NAMES[criterion]
+
+
+def require_criteria_for(loss: str) -> None:
+    if loss not in FAMILIES:
+        raise ValueError(
+            "An information criterion needs a likelihood, which a loss function does not give. "
+            "Use a named loss, or cross-validation."
+        )
 
 
 def score_path(inputs: Inputs, path: Solution, scoring: Scoring) -> Array:
     xp, solved = namespace(path.coef), path.status != Status.MAX_SUPPORT.value
     floor = inputs.error_floor + xp.finfo(path.coef.dtype).tiny
-    error = xp.maximum(inputs.mean_squared_error(path.coef, path.intercept), floor)
-    models = xp.atleast_2d(path.coef * solved[..., None]), xp.atleast_1d(error)
+    error = xp.maximum(inputs.mean_deviance(path.coef, path.intercept), floor)
+    models = path.coef.reshape(solved.size, -1) * solved.reshape(-1, 1), xp.atleast_1d(error)
 
     def scores(fit_intercept: bool) -> Array:
         data = inputs.prepared(fit_intercept, n_fits=0)
         roles = data.feature_roles(scoring.penalty_weights)
         if scoring.criterion == "auto":
-            return g_prior_bic(inputs, data, *models, *roles)
-        return _published(scoring.criterion, data.n_rows, *models, *roles)
+            default = g_prior_bic if inputs.family.is_squared else deviance_bic
+            return default(inputs, data, *models, *roles)
+        return _published(scoring.criterion, data, *models, *roles)
 
     known = scoring.fit_intercept
     has_intercept = path.intercept.any() if known is None else known
@@ -80,6 +98,8 @@ def information_criterion(
     path: Solution,
     criterion: Criterion = "auto",
     *,
+    loss: LossOption | None = None,
+    offset: ArrayLike | None = None,
     penalty_weights: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> jax.Array:
@@ -92,6 +112,9 @@ def information_criterion(
     coefficients out of the `p` that are neither constant nor excluded. They would favour a model
     that uses up the `n` rows. So where `p > 0.9 * n - 5`, any with `k > n / 2` scores infinity.
 
+    Under the logistic, Poisson and multinomial losses, the deviance takes the place of
+    `n * log(RSS / n)`. `"auto"` then scores each support's refit, and allows for overdispersion.
+
     Args:
         X: The data that `path` was fitted on, in any form that `solve_lasso` takes.
         y: Its target.
@@ -99,11 +122,16 @@ def information_criterion(
         criterion: The penalty is `2 * k` for `"aic"`, and `k * log(n)` for `"bic"`. `"mbic"`
             (Wang, Li and Leng 2009) multiplies BIC's by `max(1, log(log(p)))`, and `"ebic"` adds
             `2 * log(comb(p, k))` to it.
+        loss: The path's, which is the default. A loss function has no criterion.
+        offset: The path's.
         penalty_weights: Its penalty weights, which tell the free and the excluded features.
         sample_weight: Its sample weights. They are relative: scaling them changes nothing.
     """
     require_one_of("criterion", criterion, Criterion)
-    inputs = Inputs.of(X, y, sample_weight)
+    if loss is not None and loss_name(loss) != path.loss:
+        raise ValueError(f"The path was fitted under the {path.loss} loss, not {loss_name(loss)}.")
+    require_criteria_for(path.loss)
+    inputs = Inputs.of(X, y, sample_weight, path.loss, offset)
     if path.coef.shape[-1] != inputs.n_features:
         raise ValueError(f"X has {inputs.n_features} columns, but the path {path.coef.shape[-1]}.")
     weights = as_optional("penalty_weights", penalty_weights, (inputs.n_features,))

@@ -22,10 +22,11 @@ from jaxlasso.api.options import (
 )
 from jaxlasso.api.solution import Solution
 from jaxlasso.api.tape import map_solves
+from jaxlasso.api.targets import LossOption
 from jaxlasso.backend.arrays import exact_numerics, namespace
 from jaxlasso.backend.types import Array, pytree
 from jaxlasso.designs.moments import Moments
-from jaxlasso.selection.folds import Folds, Splits, part_moments
+from jaxlasso.selection.folds import Folds, Splits, class_labels, part_moments
 from jaxlasso.solvers.control import Control, SolverName, Status, Stopping
 
 Rule = Literal["min", "one_se"]
@@ -73,9 +74,10 @@ class CrossValidation:
 
     Attributes:
         alphas: The grid that all folds share.
-        losses: Held-out mean squared errors, of shape `(alphas, folds)`. NaN for a fold whose
-            held-out rows have no weight, or whose solve was invalid. Infinite where a fold needs
-            more than `max_support` features.
+        losses: Held-out mean deviances, of shape `(alphas, folds)`: squared errors, by default, and
+            twice the loss for a function. NaN for a fold whose held-out rows have no weight, or
+            whose solve was invalid, as when it lacks a class to train on. Infinite where a fold
+            needs more than `max_support` features.
         paths: Each fold's path: a `Solution` with leading axes `(folds, alphas)`.
     """
 
@@ -108,7 +110,7 @@ def validate_fold(
     data = splits.training(fold).prepared_for(model, control, len(alphas))
     path = prepare_model(data, model, control).solve(alphas, None, control)
     held_out = splits.held_out(fold)
-    losses = held_out.mean_squared_error(path.coef, path.intercept)
+    losses = held_out.mean_deviance(path.coef, path.intercept)
     xp = namespace(losses)
     losses = xp.where(path.status == Status.MAX_SUPPORT.value, float("inf"), losses)
     return xp.where(held_out.weight > 0, losses, float("nan")), path
@@ -134,6 +136,8 @@ def cross_validate(
     y: ArrayLike,
     alphas: int | ArrayLike = 100,
     *,
+    loss: LossOption = "squared",
+    offset: ArrayLike | None = None,
     folds: Any = 5,
     adaptive: bool = False,
     eps: ArrayLike | None = None,
@@ -159,9 +163,10 @@ def cross_validate(
     each fold. A pilot given as an array cannot be, so it must come from other rows.
 
     Args:
-        folds: A number of consecutive, unshuffled folds; pairs of train and test indices, as from
-            a scikit-learn splitter's `split`; or boolean test masks of shape `(folds, rows)`,
-            which may be traced.
+        folds: A number of unshuffled folds; pairs of train and test indices, as from a scikit-learn
+            splitter's `split`; or boolean test masks of shape `(folds, rows)`, which may be traced.
+            A number gives consecutive rows, but under the logistic and multinomial losses it deals
+            out the rows of each class in turn.
         adaptive: Whether to fit the Adaptive Lasso. Giving `nu`, `weight_eps`, `pilot` or
             `pilot_alpha` implies it.
 
@@ -175,16 +180,18 @@ def cross_validate(
         raise ValueError(
             "Cross-validation needs the rows. With Moments, use information_criterion."
         )
-    inputs = Inputs.of(X, y, sample_weight)
+    inputs = Inputs.of(X, y, sample_weight, loss, offset)
     size = inputs.n_features
     options = {"nu": nu, "weight_eps": weight_eps, "pilot": pilot, "pilot_alpha": pilot_alpha}
     given = {name: value for name, value in options.items() if value is not None}
     adaptation = None
     if as_flag("adaptive", adaptive) or given:
-        adaptation = adaptation_from(size, **given)
+        adaptation = adaptation_from(inputs.coef_shape, **given)
     model = model_from(
         size, l1_ratio, penalty_weights, fit_intercept, standardize, positive, adaptation
     )
     control = control_from(inputs.dtype, solver, tol, max_iter, stopping, max_support)
     grid = grid_from(alphas, eps)
-    return call(_cross_validate, inputs, Folds.of(folds, inputs.X.shape[0]), model, grid, control)
+    labels = class_labels(inputs.y) if inputs.family.has_classes else None
+    folds = Folds.of(folds, inputs.X.shape[0], labels)
+    return call(_cross_validate, inputs, folds, model, grid, control)

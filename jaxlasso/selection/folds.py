@@ -26,6 +26,11 @@ _USUAL_FOLDS = 100
 _FOLD_OVERHEAD = 4096
 
 
+def class_labels(y: Array) -> Array:
+    """The likeliest class of each row, from logistic or multinomial targets."""
+    return y.argmax(0) if y.ndim == 2 else y > 0.5
+
+
 @pytree
 class Folds:
     """Which rows each fold trains and tests on, as counts of shape `(folds, rows)`."""
@@ -36,14 +41,20 @@ class Folds:
     """If the test sets are known to partition the rows, each training on the rest: the largest."""
 
     @classmethod
-    def of(cls, folds: Any, n_rows: int) -> Self:
-        """From a count, from boolean test masks, or from pairs of train and test indices."""
+    def of(cls, folds: Any, n_rows: int, labels: Array | None = None) -> Self:
+        """From a count, from boolean test masks, or from pairs of train and test indices.
+
+        A count gives consecutive folds or, with `labels`, folds that share out each class.
+        """
         if isinstance(folds, numbers.Integral):
             if not 2 <= int(folds) <= n_rows:
                 raise ValueError(f"folds must be between 2 and the {n_rows} rows, not {folds}.")
             cls._require_room(int(folds), n_rows)
             sizes = [len(part) for part in np.array_split(np.arange(n_rows), int(folds))]
             folds = np.repeat(np.eye(len(sizes), dtype=bool), sizes, axis=1)
+            if labels is not None:
+                rank = labels.argsort(stable=True).argsort()
+                folds = rank % len(sizes) == np.arange(len(sizes), dtype="int32")[:, None]
         if not hasattr(folds, "shape"):
             return cls.from_pairs(folds, n_rows, lambda: operator.length_hint(folds))
         if folds.dtype != bool or folds.ndim != 2 or folds.shape[1] != n_rows:

@@ -19,6 +19,17 @@ _SHRINKAGE_COST = 0.25
 _SAME_ROW = 1e-10
 
 
+def search_cost(n: Any, p: Array, k: Array) -> Array:
+    """EBIC's count of models. Where features outnumber rows, its full weight would miss much."""
+    xp = namespace(k)
+    weight = 1 + xp.minimum(xp.log(n) / xp.log(xp.maximum(p, 2)), 1)
+    return weight * log_choose(p, xp.minimum(k, p // 2))
+
+
+def shrinkage_cost(shrinkage: Array) -> Array:
+    return _SHRINKAGE_COST * shrinkage / (1 + shrinkage)
+
+
 def g_prior_bic(
     inputs: Inputs, data: Data, coef: Array, error: Array, candidates: Array, free: Array
 ) -> Array:
@@ -54,10 +65,7 @@ def g_prior_bic(
         best = divide((1 - unexplained) * (m - k), unexplained * k) - 1
         g = xp.maximum(n / xp.maximum(k, 1), best)
         fit = m * xp.log1p(g * unexplained) - (m - k) * xp.log1p(g)
-        # EBIC's count of models. Where features outnumber rows, its full weight would miss much.
-        weight = 1 + xp.minimum(xp.log(n) / xp.log(xp.maximum(p, 2)), 1)
-        search = weight * log_choose(p, xp.minimum(k, p // 2))
-        total = fit + search + _SHRINKAGE_COST * shrinkage / (1 + shrinkage)
+        total = fit + search_cost(n, p, k) + shrinkage_cost(shrinkage)
         return xp.where(leaves_freedom(n), total, np.inf)
 
     most = _independent_rows(data, p + n_free)

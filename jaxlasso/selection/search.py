@@ -19,6 +19,8 @@ from jaxlasso.solvers.control import Control, Status
 # An extension adds a third as many points, at the same spacing: one decade on the default grid.
 _EXTENSION_SHARE = 3
 _MAX_EXTENSIONS = 12
+# With less than this share of the deviance left, the classes are as good as separated.
+_SEPARATED = 1e-3
 
 
 @pytree
@@ -36,14 +38,17 @@ def fit_path(inputs: Inputs, model: Model, grid: Grid | Array, control: Control)
     prepared = prepare_model(inputs.prepared_for(model, control, length_of(grid)), model, control)
     path = prepared.solve(prepared.alphas(grid, control), None, control)
     problem, n_rows = prepared.problem(path.alpha[-1]), prepared.data.n_rows
-    coef, penalty = path.coef[-1] * problem.design.scaling.norm, problem.penalty
-    last = problem.loss.evaluate(problem.design, coef)[1]
+    design, loss, penalty = problem.design, problem.loss, problem.penalty
+    coef = path.coef[-1].ravel() * design.scaling.norm
+    last = loss.evaluate(design, coef)[1]
     # Noise alone seldom correlates with any column by more than this.
-    noise = (math.sqrt(2 * math.log(2 * len(coef))) + 1) * (2 * last.value / n_rows) ** 0.5
+    noise = (math.sqrt(2 * math.log(2 * len(coef))) + 1) * loss.residual_size(last) / n_rows**0.5
     unfitted = (penalty.pull(last.correlation) * ~penalty.excluded).max() > noise
     unfitted &= (2 * last.value > inputs.error_floor) & ((coef != 0).sum() < n_rows / 2)
+    if loss.family.has_classes:
+        unfitted &= last.value > _SEPARATED * loss.null_value
     unfitted &= path.status[-1] != Status.MAX_SUPPORT.value
-    return FittedPath(path, problem.loss.null_value, problem.design.scaling.spread, unfitted)
+    return FittedPath(path, loss.null_value, design.scaling.spread[: inputs.n_features], unfitted)
 
 
 @dataclasses.dataclass(frozen=True)

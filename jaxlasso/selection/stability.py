@@ -14,7 +14,9 @@ import numpy as np
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import Grid, Model
 from jaxlasso.backend.types import Array, replace
+from jaxlasso.objective.families import FAMILIES
 from jaxlasso.selection.criteria import Scoring, score_path
+from jaxlasso.selection.folds import class_labels
 from jaxlasso.selection.search import FittedPath, fit_path
 from jaxlasso.solvers.control import Control, Status
 
@@ -27,7 +29,8 @@ _ROOM_TO_LOOK = 3
 def feature_roles(inputs: Inputs, model: Model) -> tuple[Array, Array, Array]:
     """The features that compete to enter, the free ones, and whether the data is valid."""
     data = inputs.prepared(model.fit_intercept, n_fits=0)
-    return *data.feature_roles(model.penalty.weights), data.valid
+    roles = data.feature_roles(model.penalty.weights)
+    return roles[0][: inputs.n_features], roles[1][: inputs.n_features], data.valid
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,9 +78,9 @@ class Picking:
 
         `run(computation, inputs, *args)` runs a computation where the data is.
         """
-        control = replace(control, max_support=self.n_free + self.n_picked)
+        control = _with_room_for(self.n_free + self.n_picked, inputs, control)
         counts, statuses, n_iter = np.zeros(inputs.n_features), [], 0
-        for half in _halves(inputs.X.shape[0], n_halves, random):
+        for half in _halves(strata(inputs), n_halves, random):
             own = _randomised(model, self.candidates, weakness, random)
             fitted = run(
                 fit_path, replace(inputs, sample_weight=half), own, _grid_for(model), control
@@ -93,8 +96,10 @@ class Picking:
         self, run: Callable[..., Any], inputs: Inputs, model: Model, control: Control
     ) -> bool:
         """Whether the default criterion finds more signals than a half may pick."""
-        control = replace(control, max_support=self.n_free + _ROOM_TO_LOOK * self.n_picked)
-        kept = run(_best_model, inputs, model, control) != 0
+        if inputs.family.name not in FAMILIES:
+            return False
+        control = _with_room_for(self.n_free + _ROOM_TO_LOOK * self.n_picked, inputs, control)
+        kept = np.atleast_2d(run(_best_model, inputs, model, control)).any(0)
         return int((kept & self.candidates).sum()) > self.n_picked
 
 
@@ -103,11 +108,28 @@ def _grid_for(model: Model) -> Grid:
     return Grid(np.array(1e-5 if model.adaptation is None else 1e-8), N_ALPHAS)
 
 
-def _halves(n_rows: int, count: int, random: np.random.RandomState) -> Iterator[Array]:
-    """Row weights of 0 and 1, in disjoint pairs (Shah and Samworth 2013)."""
+def _with_room_for(n_features: int, inputs: Inputs, control: Control) -> Control:
+    return replace(control, max_support=n_features * math.prod(inputs.coef_shape[:-1]))
+
+
+def strata(inputs: Inputs) -> Array:
+    """A label for each row, such that a half without some label might have no finite intercept."""
+    y = np.asarray(inputs.y)
+    if inputs.family.has_classes:
+        return np.asarray(class_labels(y))
+    is_rare = inputs.family.is_likelihood and np.count_nonzero(y) < len(y) / 2
+    return y > 0 if is_rare else np.zeros(len(y))
+
+
+def _halves(strata: Array, count: int, random: np.random.RandomState) -> Iterator[Array]:
+    """Row weights of 0 and 1, in disjoint pairs (Shah and Samworth 2013), which share each stratum."""
+    n_rows = len(strata)
     for index in range(count):
         if index % 2 == 0:
-            half_of_row = random.permutation(n_rows) // (n_rows // 2)
+            places = random.permutation(n_rows)
+            half_of_row = places // (n_rows // 2)
+            if np.ptp(1.0 * strata):
+                half_of_row[np.lexsort((places, strata))] = np.arange(n_rows) % 2
         yield (half_of_row == index % 2).astype(float)
 
 
@@ -124,6 +146,8 @@ def _randomised(
 def _first_to_enter(fitted: FittedPath, candidates: Array, count: int) -> tuple[Array, int]:
     """The first `count` candidates on a path, and how many of its alphas it took to find them."""
     coef = np.asarray(fitted.solution.coef)
+    # A feature enters a multinomial model with its first class.
+    coef = abs(coef).max(1) if coef.ndim == 3 else coef
     entered = np.flatnonzero(candidates & coef.any(0))
     entry = (coef[:, entered] != 0).argmax(0)
     # Of those that enter between two alphas, the one that has grown most probably came first.

@@ -3,13 +3,22 @@
 import enum
 from typing import Any, Literal, Self
 
+import jax
 import numpy as np
 
 from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.flow import Log, jit_on_device, known
 from jaxlasso.backend.indexing import put, take
 from jaxlasso.backend.reductions import count
-from jaxlasso.backend.types import PerAlpha, PerAlphaAndFeature, Scalar, pytree, static
+from jaxlasso.backend.types import (
+    Array,
+    PerAlpha,
+    PerAlphaAndFeature,
+    Scalar,
+    pytree,
+    replace,
+    static,
+)
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.plan import Plan
 
@@ -27,6 +36,8 @@ class Status(enum.IntEnum):
         INVALID: The data or an option held a bad value, and the coefficients are NaN.
         MAX_SUPPORT: The answer needs more than `max_support` features, or the path ended at a
             larger alpha that did.
+        NO_OPTIMUM: Unpenalised features fit some rows perfectly, as when they separate two
+            classes, so the loss falls for as long as their coefficients grow.
     """
 
     CONVERGED = 0
@@ -34,6 +45,7 @@ class Status(enum.IntEnum):
     STALLED = 2
     INVALID = 3
     MAX_SUPPORT = 4
+    NO_OPTIMUM = 5
 
 
 def status_of(converged: Any, stalled: Any) -> Any:
@@ -62,6 +74,8 @@ class Fit:
     gap: PerAlpha
     n_iter: PerAlpha
     status: PerAlpha
+    intercept: Array | None = None
+    """None under squared error."""
 
 
 @pytree
@@ -100,7 +114,9 @@ class Results:
     def none(cls, job: Job, longest_run: int) -> Self:
         xp, dtype = namespace(job.alphas), job.alphas.dtype
         coef, integers = xp.zeros((0, job.problem.design.n_features), dtype), xp.zeros(0, "int32")
-        no_rows = Fit(coef, xp.zeros(0, dtype), integers, integers)
+        loss = job.problem.loss
+        intercepts = None if loss.is_quadratic else loss.null_intercept[None][:0]
+        no_rows = Fit(coef, xp.zeros(0, dtype), integers, integers, intercepts)
         return cls(Log.empty(no_rows, len(job.alphas) + longest_run - 1), 0 * job.length)
 
     def extended(self, rows: Any, n_rows: Any) -> Self:
@@ -111,8 +127,8 @@ class Results:
         """Alphas that no solver reached are marked invalid."""
         xp, fit = namespace(job.alphas), self.log.first(len(job.alphas))
         if len(job.alphas) > 1 and not known((job.places[1:] > job.places[:-1]).all()):
-            fit = Fit(*(take(field, job.places, 0) for field in vars(fit).values()))
+            fit = jax.tree.map(lambda field: take(field, job.places, 0), fit)
         if known(self.done == len(job.alphas)):
             return fit
         status = xp.where(job.places < self.done, fit.status, np.int32(Status.INVALID))
-        return Fit(fit.coef, fit.gap, fit.n_iter, status)
+        return replace(fit, status=status)

@@ -1,6 +1,7 @@
 """The working set that keeps a tableau, and solves on it by pivots."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -27,15 +28,16 @@ from jaxlasso.backend.indexing import (
     with_rows_and_columns,
 )
 from jaxlasso.backend.kernels import compiled_for_numpy
-from jaxlasso.backend.reductions import count, reduced
+from jaxlasso.backend.reductions import count, maximum, reduced
 from jaxlasso.backend.types import Array, PerSlot, Scalar, abs, assert_shapes, pytree, replace
+from jaxlasso.designs.base import Columns
 from jaxlasso.objective.losses import Evaluation
 from jaxlasso.objective.optimality import Sensitivity, imbalance
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers import block_pivots, homotopy
 from jaxlasso.solvers.candidates import Candidates, batch_size
 from jaxlasso.solvers.plan import Stage, compiled_capacity, prefers_blocks, run_length
-from jaxlasso.solvers.tableau import Tableau, newton_step, pivoted_rows
+from jaxlasso.solvers.tableau import Tableau, newton_step, pivoted_on, pivoted_rows
 from jaxlasso.solvers.working_set import Proposal, Task, WorkingSet
 
 # The tableau's ridge term serves down to this share of its alpha. Below, iterating on it is slow.
@@ -86,7 +88,7 @@ class PivotSet(WorkingSet):
     @classmethod
     def start(cls, problem: Problem, stage: Stage, previous: Any) -> "PivotSet":
         design, xp = problem.design, namespace(problem.alpha)
-        if previous is None:
+        if not isinstance(previous, cls):
             nothing = xp.zeros(0, "int32"), None, xp.zeros((0, 0)), xp.zeros(0)
             previous = cls(*nothing, xp.zeros((), "int32"), xp.zeros(()), *_NO_DAMAGE)
         length = room_for(previous.size, stage.capacity)
@@ -232,23 +234,86 @@ class PivotSet(WorkingSet):
         capacity = compiled_capacity(stage, len(start))
         return _compiled_follow(subproblem, {"slots": capacity, "alphas": run_length(capacity)})
 
+    def _columns(self, problem: Problem, stage: Stage, size: int) -> Columns:
+        if stage.complete and self.cache is None:
+            return problem.design
+        return problem.design.columns(self.cache, self.features[:size])
+
+    def columns(self, problem: Problem, stage: Stage) -> Columns:
+        columns_of = functools.partial(self._columns, problem, stage)
+        if on_host(self.sign):
+            return columns_of(int(self.size))
+        return _ColumnsInUse(columns_of, self.size, stage.sizes, len(self.sign))
+
     def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
-        xp, loss, answers = namespace(self.sign), problem.loss, self._answers(problem, stage, task)
+        answers = self._answers(problem, stage, task)
 
         def evaluate(size: int) -> tuple[Array, Evaluation]:
-            columns: Any = problem.design
-            if not stage.complete or self.cache is not None:
-                columns = columns.columns(self.cache, self.features[:size])
-            residual, inside = loss.evaluate(columns, answers.coef[:, :size])
+            columns = self._columns(problem, stage, size)
+            residual, inside = problem.loss.evaluate(columns, answers.coef[:, :size])
             return residual, replace(
                 inside, correlation=padded(inside.correlation, answers.coef.shape)
             )
 
         residual, evaluation = at_capacity(evaluate, self.size, stage.sizes)
-        support, diagonal, last = answers.coef != 0, answers.diagonal, task.n_alphas - 1
-        solved_for = replace(task.penalty, thresholds=task.thresholds)
+        solved_for, last = replace(task.penalty, thresholds=task.thresholds), task.n_alphas - 1
         miss = abs(imbalance(solved_for, answers.coef, evaluation.correlation))
-        amplification, miss = reduced((xp.where(support, abs(diagonal), 1), miss))
+        amplification, miss = reduced((_amplifications(answers), miss))
+        solved, sensitivity = self._after(problem, stage, answers, amplification, last)
+        missed = (at(miss, last) / _WORN) ** 2 > problem.loss.null_value
+        proposal = Proposal(answers.coef, residual, evaluation, sensitivity)
+        return replace(solved, worn=solved.worn | missed), proposal
+
+    def can_start_from(self, coef: Array) -> Any:
+        return ~self.worn & (count(abs(coef) - self.sign * coef) == 0)
+
+    def with_new_gram(self, model: Problem, stage: Stage, alpha: Array, coef: Array) -> Self:
+        xp, ridges = namespace(coef), model.penalty.ridges
+
+        def pivoted(size: int) -> tuple[Array, Array]:
+            gram = model.design.gram_rows(self.cache, self.features[:size], None)
+            if ridges is not None:
+                gram += xp.diag(alpha * take(ridges, self.features[:size]))
+            tableau, amplification = pivoted_on(gram, coef[:size] != 0)
+            # Where an explicit inverse has too few digits, single pivots start again from 0.
+            is_sound = (amplification < _FRAGILE) & ~self.fragile
+            return padded(choose(is_sound, tableau, gram), self.tableau.shape), is_sound
+
+        tableau, is_sound = at_capacity(pivoted, self.size, stage.capacities)
+        return replace(
+            self,
+            tableau=tableau,
+            sign=xp.sign(coef) * is_sound,
+            ridge_alpha=alpha,
+            updated_by_inverse=is_sound,
+            worn=np.False_,
+        )
+
+    def stepped(
+        self, model: Problem, stage: Stage, task: Task
+    ) -> tuple[Self, Array, Callable[[Array], Sensitivity]]:
+        if not known(self.sign.any()):
+            # With nothing pivoted, the tableau is the Gram matrix, and leads back to 0.
+            at_zero = task.correlation + self.tableau @ task.coef
+            if model.penalty.ridges is not None:
+                at_zero -= self.ridge_alpha * take(model.penalty.ridges, self.features) * task.coef
+            task = task._replace(null_correlation=at_zero)
+        answers = self._answers(model, stage, task)
+        solved, sensitivity = self._after(
+            model, stage, answers, maximum(_amplifications(answers)), 0
+        )
+        return solved, answers.coef[0], sensitivity
+
+    def _after(
+        self,
+        problem: Problem,
+        stage: Stage,
+        answers: homotopy.Answers,
+        amplification: Array,
+        last: Any,
+    ) -> tuple[Self, Callable[[Array], Sensitivity]]:
+        """The set at the `last` of some answers, and their sensitivity."""
+        xp, loss, diagonal = namespace(self.sign), problem.loss, answers.diagonal
         updated_by_inverse = self.updated_by_inverse | self._uses_blocks(problem, stage)
         untrusted = ~(amplification < _FRAGILE) & updated_by_inverse
 
@@ -271,8 +336,7 @@ class PivotSet(WorkingSet):
             shift = xp.where(is_own, change, np.nan) if problem.data.has_rows else None
             return Sensitivity(step, amplification, pivots, shift)
 
-        missed = loss.is_quadratic & ((at(miss, last) / _WORN) ** 2 > loss.null_value)
-        fragile, worn = at(amplification, last) >= _FRAGILE, at(untrusted, last) | missed
+        fragile, worn = at(amplification, last) >= _FRAGILE, at(untrusted, last)
         solved = replace(
             self,
             tableau=answers.tableau,
@@ -282,7 +346,30 @@ class PivotSet(WorkingSet):
             worn=worn,
             blocks_disabled=self.blocks_disabled | fragile,
         )
-        return solved, Proposal(answers.coef, residual, evaluation, sensitivity)
+        return solved, sensitivity
+
+
+def _amplifications(answers: homotopy.Answers) -> Array:
+    """The diagonal of the inverse Hessian on each answer's support, and 1 elsewhere."""
+    return namespace(answers.coef).where(answers.coef != 0, abs(answers.diagonal), 1)
+
+
+class _ColumnsInUse(NamedTuple):
+    """Products with the first `size` of a traced set's slots."""
+
+    columns_of: Callable[[int], Columns]
+    size: Array
+    sizes: tuple[int, ...]
+    length: int
+
+    def apply(self, coef: Array) -> Array:
+        return at_capacity(lambda n: self.columns_of(n).apply(coef[:n]), self.size, self.sizes)
+
+    def correlate(self, residual: Array) -> Array:
+        def product(size: int) -> Array:
+            return padded(self.columns_of(size).correlate(residual), (self.length,))
+
+        return at_capacity(product, self.size, self.sizes)
 
 
 def _follow_at_capacity(

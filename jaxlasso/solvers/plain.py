@@ -12,8 +12,9 @@ from jaxlasso.backend.types import Array, Scalar, pytree, replace
 from jaxlasso.solvers import steps
 from jaxlasso.solvers.control import Fit, Job, Results, status_of
 from jaxlasso.solvers.driver import run
+from jaxlasso.solvers.sweeps import sweep
 
-_STEPS = {"cd": steps.coordinate_sweep, "fista": steps.proximal_gradient_step}
+_STEPS = {"cd": sweep, "fista": steps.proximal_gradient_step}
 # Entries of X that one compiled call may work through before Python can see a Ctrl-C.
 _WORK_PER_CALL = 2**29
 
@@ -48,6 +49,9 @@ class _Textbook:
         finished |= converged
 
         row = Fit(new.coef[None], gap[None], n_iter[None], status_of(converged, stalled)[None])
+        if not objective.loss.is_quadratic:
+            intercept = objective.loss.evaluate(objective.design, new.coef[None])[1].intercept
+            row = replace(row, intercept=intercept)
         results = state.results.extended(lambda part: row, finished.astype("int32"))
         # The next alpha starts from rest.
         momentum = jnp.where(finished, 1, new.momentum)

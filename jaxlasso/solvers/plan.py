@@ -53,6 +53,13 @@ _VIOLATOR_COST = 1000
 # A Gram matrix of this many multiplications is too cheap to think about.
 _CHEAP_GRAM = 2**25
 
+# Costs, in multiplications of a Hessian's product: of inverting it, for each entry and slot; of a
+# Newton step's own calls; and of that step's passes, for each entry of the working set.
+_INVERSE_COST = 8.0
+_NEWTON_STEP_COST = 8e6
+_PASS_COST = 20.0
+_MAX_NEWTON_STEPS = 30
+
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
@@ -179,6 +186,17 @@ def gram_pays_by_now(n_features: int, n_support: Any, n_violators: Any) -> Any:
     # Most violators go once a few of them are taken in.
     ahead = namespace(n_violators).minimum(n_violators, 3 * n_support + _SPARE_SLOTS)
     return ahead * (_VIOLATOR_COST + 4.0 * n_support) > float(n_features) ** 2
+
+
+def hessian_cost(n_rows: int, n_slots: Any) -> Any:
+    """That of a new Hessian on a working set, in Newton steps."""
+    products = 1.0 * n_slots * n_slots * (n_rows + _INVERSE_COST * n_slots)
+    return 1 + products / (_NEWTON_STEP_COST + _PASS_COST * n_rows * n_slots)
+
+
+def newton_steps(stage: Stage) -> int:
+    """The most for one alpha in a round. A step by products costs more than the rest of one."""
+    return 1 if stage.method == "products" else _MAX_NEWTON_STEPS
 
 
 def compiled_capacity(stage: Stage, size: int) -> int:

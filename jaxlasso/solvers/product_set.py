@@ -12,6 +12,7 @@ from jaxlasso.backend.flow import choose, cond, known, while_loop
 from jaxlasso.backend.indexing import room_for
 from jaxlasso.backend.reductions import count, largest, peak
 from jaxlasso.backend.types import Array, Scalar, pytree, replace
+from jaxlasso.designs.base import Design
 from jaxlasso.designs.linear import Krylov, conjugate_gradients, curvature_on
 from jaxlasso.designs.preconditioners import Diagonal, Preconditioner
 from jaxlasso.objective.optimality import RESOLUTION, Sensitivity, rounding
@@ -54,9 +55,20 @@ class ProductSet(WorkingSet):
         size = room_for(2 * candidates.n_support + _MIN_CANDIDATES, stage.capacity)
         return replace(self, features=problem.design.fitting(largest(candidates.score, size)))
 
+    @property
+    def size(self) -> int:
+        return len(self.features)
+
+    def columns(self, problem: Problem, stage: Stage) -> Design:
+        return problem.design if stage.complete else problem.design.restricted(self.features)
+
+    def can_start_from(self, coef: Array) -> Any:
+        """Never: it keeps nothing, so every step may as well have a new Hessian."""
+        return np.False_
+
     def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
         xp, loss, penalty = namespace(task.coef), problem.loss, task.penalty.row(0)
-        design = problem.design if stage.complete else problem.design.restricted(self.features)
+        design = self.columns(problem, stage)
         objective, start = Objective(design, loss, penalty), task.coef
         ridges, support = penalty.curvature + 0 * start, ~penalty.excluded
 

@@ -9,6 +9,7 @@ from jaxlasso.backend.flow import choose, computed_once, cond, jit_on_device, kn
 from jaxlasso.backend.indexing import at, room_for, take
 from jaxlasso.backend.reductions import count
 from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree, replace
+from jaxlasso.objective.losses import Evaluation
 from jaxlasso.objective.optimality import RESOLUTION, Verdict, duality_gap, rounding
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
@@ -20,8 +21,8 @@ _EXTRAPOLATION = 0.7
 # Idle rounds after which the working set is rebuilt, and after which the alpha is `STALLED`.
 _IDLE_BEFORE_REBUILD = 2
 _IDLE_BEFORE_STALL = 5
-# A round is idle unless it brings the objective or the defect below these shares of their best.
-_LOWER_OBJECTIVE = 1 - 1e-14
+# A round is idle unless it lowers the objective by the first share, or the defect to the second.
+_LOWER_OBJECTIVE = 1e-14
 _LOWER_DEFECT = 0.75
 # Nor is it idle if it solved for an alpha below this share of the last round's.
 _LOWER_LEVEL = 0.99
@@ -40,6 +41,8 @@ class Point:
     value: Scalar
     slack: Scalar
     """The rounding error in a correlation."""
+    intercept: Array | None
+    """None under squared error."""
 
 
 @pytree
@@ -61,7 +64,7 @@ class Effort:
 
     def after(self, objective: Array, defect: Array, level: Array) -> "Effort":
         xp = namespace(objective)
-        improved = objective < _LOWER_OBJECTIVE * self.objective
+        improved = objective + _LOWER_OBJECTIVE * abs(objective) < self.objective
         improved |= defect < _LOWER_DEFECT * self.defect
         # On the way down to an alpha, the objective there may rise.
         descends = (level > 0) & ((level < _LOWER_LEVEL * self.level) | (self.level == 0))
@@ -96,14 +99,17 @@ def first_state(job: Job, init: Array | None, results: Results) -> Search:
     """The state at `init`, or at 0 if that is the better start."""
     xp, problem, loss = namespace(job.alphas), job.problem, job.problem.loss
     zeros = xp.zeros(problem.design.n_features)
-    point = Point(zeros, loss.null_correlation, loss.null_value, rounding(loss, zeros[:1]))
+    intercept = None if loss.is_quadratic else loss.null_intercept
+    slack = rounding(loss, zeros[:1])
+    point = Point(zeros, loss.null_correlation, loss.null_value, slack, intercept)
     if init is not None:
         _, at_init = loss.evaluate(problem.design.screen()[0], init)
         lower = at_init.value + problem.penalty.times(job.alphas[0]).value(init) < loss.null_value
         # A start with more features than an answer can have would only enlarge the working set.
         most = problem.design.n_rows if problem.penalty.ridges is None else len(init)
         most = most if job.control.max_support is None else min(most, job.control.max_support)
-        warm = Point(init, at_init.correlation, at_init.value, rounding(loss, init))
+        slack = rounding(loss, init)
+        warm = Point(init, at_init.correlation, at_init.value, slack, at_init.intercept)
         point = choose(lower & (count(init) <= most), warm, point)
     stride = xp.int32(ALPHAS_PER_PASS)
     return Search(results, None, point, None, _NO_EFFORT, stride, xp.bool(False), xp.bool(True))
@@ -129,6 +135,7 @@ class Outcome:
     coef: Array
     """Over all features, with a row for each alpha."""
     correlation: Array
+    intercept: Array | None
     verdict: Verdict
     n_alphas: Scalar
     level: Scalar
@@ -160,7 +167,11 @@ def advanced(job: Job, state: Search, outcome: Outcome) -> Search:
     def rows(part: slice) -> Fit:
         coef = choose(gives_up, point.coef[None], outcome.coef[part])
         n_iter = xp.where(offsets[part] == 0, effort.rounds, 1)
-        return Fit(coef, gap[part], n_iter, status_of(~gives_up, stalled) + 0 * n_iter)
+        fit = Fit(coef, gap[part], n_iter, status_of(~gives_up, stalled) + 0 * n_iter)
+        if point.intercept is None or outcome.intercept is None:
+            return fit
+        intercept = choose(gives_up, point.intercept[None], outcome.intercept[part])
+        return replace(fit, intercept=intercept)
 
     results, candidates = state.results.extended(rows, n_finished), state.candidates
     if known(results.done == job.length):
@@ -189,5 +200,6 @@ def advanced(job: Job, state: Search, outcome: Outcome) -> Search:
 
 
 def _gap_at(problem: Problem, alpha: Array, point: Point) -> Array:
-    penalty, coef = problem.penalty.times(alpha), point.coef
-    return duality_gap(problem.loss, penalty, coef, point.value, point.correlation, point.slack)
+    evaluation = Evaluation(point.value, point.correlation, point.slack)
+    penalty = problem.penalty.times(alpha)
+    return duality_gap(problem.loss, penalty, point.coef, evaluation, point.slack)

@@ -8,6 +8,7 @@ starts, so missing features, rounding error and an inexact Hessian are all corre
 import dataclasses
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
 from jaxlasso.backend.arrays import namespace
@@ -22,6 +23,7 @@ from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
 from jaxlasso.solvers.control import Fit, Job, Results, Status
 from jaxlasso.solvers.driver import run
+from jaxlasso.solvers.newton_set import NewtonSet
 from jaxlasso.solvers.pivot_set import PivotSet
 from jaxlasso.solvers.plan import Plan, Stage, gram_pays_by_now
 from jaxlasso.solvers.product_set import ProductSet
@@ -38,26 +40,31 @@ _CROWDING = 0.1
 def solve_in_rounds(job: Job, init: Array | None, plan: Plan) -> Fit:
     """Solve at every alpha, starting from scaled coefficients `init`."""
     results = Results.none(job, max(stage.longest_run(len(job.alphas)) for stage in plan))
-    results, last_coef = _through_stages(job, first_state(job, init, results), plan)
+    results, last = _through_stages(job, first_state(job, init, results), plan)
     fit = results.in_callers_order(job)
     if job.control.max_support is None:
         return fit
     # Alphas that the last stage had no room for get the last point that it reached.
-    xp, valid = namespace(last_coef), job.places < job.length
+    xp, valid = namespace(job.alphas), job.places < job.length
     unreached = valid & (job.places >= results.done)
-    coef = xp.where(unreached[:, None], last_coef, fit.coef)
+    coef, intercept = jax.tree.map(
+        lambda end, rows: xp.where(unreached, end[..., None], xp.moveaxis(rows, 0, -1)).T,
+        last,
+        (fit.coef, fit.intercept),
+    )
     too_many = (fit.status == Status.CONVERGED.value) & (
         (coef != 0).sum(-1) > job.control.max_support
     )
     status = xp.where(unreached | too_many, np.int32(Status.MAX_SUPPORT), fit.status)
-    return Fit(coef, xp.where(unreached, np.inf, fit.gap), fit.n_iter * ~unreached, status)
+    gap = xp.where(unreached, np.inf, fit.gap)
+    return Fit(coef, gap, fit.n_iter * ~unreached, status, intercept)
 
 
-def _through_stages(job: Job, state: Search, plan: Plan) -> tuple[Results, Array]:
+def _through_stages(job: Job, state: Search, plan: Plan) -> tuple[Results, tuple]:
     """Run the first stage of `plan` and then, if alphas remain, the others."""
     job, rest = replace(job, problem=plan[0].form_of(job.problem)), plan[1:]
     state = run(Rounds(plan[0], rest[0] if rest else None), job, state)
-    ending = state.results, state.point.coef
+    ending = state.results, (state.point.coef, state.point.intercept)
     if not rest:
         return ending
     unfinished = state.results.done < job.length
@@ -74,11 +81,13 @@ class Rounds:
 
     def init(self, job: Job, start: Search) -> Search:
         kind: Any = ProductSet if self.stage.method == "products" else PivotSet
-        previous = start.working_set if isinstance(start.working_set, kind) else None
+        previous = start.working_set
+        if job.problem.loss.is_quadratic:
+            working_set = kind.start(job.problem, self.stage, previous)
+        else:
+            working_set = NewtonSet.around(kind, job.problem, self.stage, previous)
         state = replace(
-            start,
-            working_set=kind.start(job.problem, self.stage, previous),
-            effort=replace(start.effort, idle=np.int32(0)),
+            start, working_set=working_set, effort=replace(start.effort, idle=np.int32(0))
         )
         if self.stage.complete:
             return replace(state, candidates=None, stride=np.int32(len(job.alphas)))
@@ -107,12 +116,14 @@ class Rounds:
         on_slots = problem.penalty.subset(features)
         penalty = on_slots.times(alphas)
         task = Task(
+            alphas=alphas,
             penalty=penalty,
             thresholds=(penalty if levels is alphas else on_slots.times(levels)).thresholds,
             n_alphas=n_alphas,
             coef=take(point.coef, features),
             correlation=take(point.correlation, features),
             null_correlation=take(problem.loss.null_correlation, features),
+            intercept=point.intercept,
             slack=point.slack,
             is_first=state.effort.rounds == 0,
             is_retry=state.effort.is_retry,
@@ -136,11 +147,11 @@ class Rounds:
         correlation = at(inside.correlation, last)
         if features is not None:
             correlation = put(at(everywhere, last), features, correlation)
-        reached = Point(
-            at(coef, last), correlation, at(inside.value, last), at(verdict.slack, last)
-        )
+        value, slack = at(inside.value, last), at(verdict.slack, last)
+        intercept = None if inside.intercept is None else at(inside.intercept, last)
+        reached = Point(at(coef, last), correlation, value, slack, intercept)
         level = levels[0] * (levels[0] > alphas[0])
-        outcome = Outcome(coef, everywhere, verdict, n_alphas, level, reached)
+        outcome = Outcome(coef, everywhere, inside.intercept, verdict, n_alphas, level, reached)
         return replace(
             advanced(job, replace(state, working_set=None), outcome), working_set=working_set
         )
@@ -186,7 +197,7 @@ def _evaluate(
     def quickly() -> tuple[Evaluation, Array, Any]:
         if stage.complete:
             return inside, inside.correlation, 0 * inside.value
-        error = relative_error * ~careful * (2 * inside.value) ** 0.5
+        error = relative_error * ~careful * problem.loss.residual_size(inside)
         return inside, screen.correlate(proposal.residual), error
 
     def carefully() -> tuple[Evaluation, Array, Any]:

@@ -15,10 +15,28 @@ from typing import Annotated, Any, Self, TypeAlias
 import numpy as np
 
 from jaxlasso.backend.arrays import namespace
-from jaxlasso.backend.indexing import at, take, with_row
+from jaxlasso.backend.indexing import at, spread_out, take, with_row
+from jaxlasso.backend.linalg import inverse
+from jaxlasso.backend.reductions import positions
 from jaxlasso.backend.types import Array, PerSlot, Scalar, pytree, replace
 
 Tableau: TypeAlias = Annotated[Array, "slots slots"]
+
+
+def pivoted_on(gram: Array, basic: Array) -> tuple[Array, Array]:
+    """The tableau for `basic` in one go, and the largest entry of `H`: NaN if there is no `H`."""
+    xp, slots = namespace(gram), positions(basic)
+    rows = take(gram, slots, 0)
+    corner = inverse(take(rows, slots) + xp.diag(slots == len(basic)))
+    solved = corner @ rows
+    to_basic = spread_out(
+        xp.where(basic, -spread_out(corner, slots, len(basic)), solved).T, slots, len(basic)
+    )
+    tableau = xp.where(
+        basic, to_basic, xp.where(basic[:, None], to_basic.T, gram - rows.T @ solved)
+    )
+    diagonal = xp.where(corner.diagonal() > 0, corner.diagonal(), np.nan)
+    return (tableau + tableau.T) / 2, diagonal.max(initial=1)
 
 
 def pivoted_rows(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 from jaxlasso.backend.types import Array, PerSlot, pytree
+from jaxlasso.designs.base import Columns
 from jaxlasso.objective.losses import Evaluation
 from jaxlasso.objective.optimality import Sensitivity
 from jaxlasso.objective.penalties import Penalty
@@ -15,6 +16,7 @@ from jaxlasso.solvers.plan import Stage
 class Task(NamedTuple):
     """What an inner solver is given in one round. Arrays are over the slots."""
 
+    alphas: Array
     penalty: Penalty
     """With a row for each alpha to try."""
     thresholds: Array
@@ -26,6 +28,7 @@ class Task(NamedTuple):
     correlation: Array
     null_correlation: Array
     """That of the model with no features."""
+    intercept: Array | None
     slack: Array
     """The rounding error in a correlation."""
     is_first: Array
@@ -75,3 +78,23 @@ class WorkingSet:
 
     def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
         raise NotImplementedError
+
+    # What `NewtonSet` asks of the set that it hands its quadratic models to.
+
+    def columns(self, problem: Problem, stage: Stage) -> Columns:
+        raise NotImplementedError
+
+    def can_start_from(self, coef: Array) -> Any:
+        """Whether what it keeps of the model's Gram matrix suits a solve from `coef`."""
+        raise NotImplementedError
+
+    def with_new_gram(self, model: Problem, stage: Stage, alpha: Array, coef: Array) -> Self:
+        """The same features under a model with another Gram matrix, ready to start from `coef`."""
+        return self
+
+    def stepped(
+        self, model: Problem, stage: Stage, task: Task
+    ) -> tuple[Self, Array, Callable[[Array], Sensitivity]]:
+        """`solved` at one alpha, without the evaluation: the set, the answer, its sensitivity."""
+        solved, proposal = self.solved(model, stage, task)
+        return solved, proposal.coef[0], proposal.sensitivity

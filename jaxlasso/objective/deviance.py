@@ -1,0 +1,74 @@
+"""Scoring fitted models by their deviance: twice their loss, less that of a perfect fit."""
+
+import math
+
+import numpy as np
+
+from jaxlasso.backend.arrays import divide, epsilon, namespace, on_host
+from jaxlasso.backend.flow import map_in_chunks
+from jaxlasso.backend.types import Array
+from jaxlasso.designs.forms import Matrix, linear_prediction
+from jaxlasso.designs.host_sparse import HostSparse
+from jaxlasso.designs.statistics import finite_where_ignored
+from jaxlasso.objective.curved import CurvedLoss
+from jaxlasso.objective.families import Family
+
+# Predictions that are held at once. More read X fewer times; fewer stay in the cache.
+_MAX_PREDICTIONS = 2**18
+_MIN_MODELS = 8
+_ROUNDING_ULPS = 64
+
+
+def mean_deviance(
+    family: Family,
+    X: Matrix,
+    y: Array,
+    offset: Array | None,
+    sample_weight: Array | None,
+    coef: Array,
+    intercept: Array,
+) -> Array:
+    """The weighted mean deviance of each model. `y` and `offset` have the rows on their last axis.
+
+    It is NaN if a row that counts holds a target which the loss does not allow.
+    """
+    xp, models = namespace(y), coef.shape[: coef.ndim - y.ndim]
+    weights = xp.ones(y.shape[-1], y.dtype) if sample_weight is None else sample_weight
+    y = finite_where_ignored(y, weights)
+    offset = 0 * y if offset is None else finite_where_ignored(offset, weights)
+    coef = coef.reshape(-1, coef.shape[-1])
+    if type(X) is np.ndarray or (on_host(y) and isinstance(X, HostSparse)):
+        # Few columns ever enter a path. A user's loss may close over a value for each row.
+        entered = np.flatnonzero(coef.any(0))
+        X, coef = (
+            X.columns(entered) if isinstance(X, HostSparse) else X[:, entered],
+            coef[:, entered],
+        )
+    least = xp.where(family.allows(y), family.least_loss(y), np.nan)
+
+    def of_models(chunk: tuple[Array, Array]) -> Array:
+        coef, intercept = chunk
+        eta = linear_prediction(X, coef.reshape(intercept.size, -1), intercept.ravel())
+        eta = finite_where_ignored(eta, weights).reshape(-1, *y.shape) + offset
+        return finite_where_ignored(family.loss(eta, y) - least, weights) @ weights
+
+    shape = math.prod(models), *y.shape[:-1]
+    chunks = coef.reshape(*shape, coef.shape[-1]), intercept.reshape(shape)
+    totals = map_in_chunks(of_models, chunks, max(_MAX_PREDICTIONS // y.size, _MIN_MODELS))
+    return divide(2 * totals, weights.sum()).reshape(models)
+
+
+def deviance_explained(
+    family: Family, y: Array, eta: Array, offset: Array, sample_weight: Array | None
+) -> float:
+    """The share that predictions `eta` explain of the deviance of the best constant, on NumPy."""
+    weights = np.ones(len(y)) if sample_weight is None else sample_weight
+    y, eta = finite_where_ignored(y, weights), finite_where_ignored(eta, weights)
+    weights = weights / weights.sum()
+    null = CurvedLoss.of(family, y, offset, weights, has_intercept=True)[0]
+    value = finite_where_ignored(family.loss(eta, y), weights) @ weights - null.baseline
+    noise = _ROUNDING_ULPS * epsilon(float) * abs(null.baseline)
+    if null.null_value <= noise or not family.has_intercept_for(y, weights):
+        # As for R², a target that a constant fits perfectly scores 1 or 0.
+        return float(value <= noise)
+    return float(1 - value / null.null_value)

@@ -1,0 +1,33 @@
+"""Recognising a problem with no optimum, as when unpenalised features separate two classes.
+
+A penalty keeps every other coefficient finite.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.types import Array, abs
+from jaxlasso.objective.curved import CurvedLoss
+from jaxlasso.objective.problem import Problem
+
+# A row whose odds or rate is further than exp of this from the typical one counts as saturated.
+_SATURATED = 10
+# A loss below this in every row puts each beyond that, on its own class's side.
+_PERFECT_FIT = 1e-6
+
+
+def perfect_fit(loss: CurvedLoss) -> Any:
+    """The objective below which an unpenalised fit is sure to separate the classes, if any."""
+    if not loss.family.has_classes or loss.offset is not None:
+        return -np.inf
+    lightest = namespace(loss.weights).where(loss.weights > 0, loss.weights, 1).min()
+    return namespace(lightest).where(loss.baseline == 0, _PERFECT_FIT * lightest, -np.inf)
+
+
+def runs_away(problem: Problem, coef: Array) -> Array:
+    """For each alpha at which a solve has failed, whether its free features saturate some row."""
+    fitted = problem.design.apply(coef * problem.penalty.times(problem.alpha).free)
+    counted = problem.design.weights > 0  # type: ignore[attr-defined]
+    return abs(namespace(coef).where(counted, fitted, 0)).max(-1) > _SATURATED

@@ -1,0 +1,68 @@
+"""The default criterion for a likelihood: an extended BIC, on the refit of each support."""
+
+import numpy as np
+
+from jaxlasso.api import tape
+from jaxlasso.api.inputs import Inputs
+from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.flow import cond, known, scan
+from jaxlasso.backend.types import Array, abs
+from jaxlasso.inference.linearised import (
+    has_whole_targets,
+    pearson_dispersion,
+    prior_alpha,
+    refitted,
+    strong_fit,
+)
+from jaxlasso.objective.data import Data
+from jaxlasso.selection.g_prior import search_cost, shrinkage_cost
+
+
+def deviance_bic(
+    inputs: Inputs, data: Data, coef: Array, deviance: Array, candidates: Array, free: Array
+) -> Array:
+    """The deviance of each support's refit, over the dispersion, plus the cost of its features.
+
+    Arguments are those of `g_prior_bic`. A model whose features alone cost more than a better one
+    scores in all is not refitted, and is scored as it is.
+    """
+    if tape.is_replaying():
+        raise ValueError(
+            'criterion="auto" has no derivative under this loss. Use "bic", or lax.stop_gradient.'
+        )
+    xp, n, alpha = namespace(deviance), 1.0 * inputs.effective_rows, prior_alpha(data)
+    coef = xp.nan_to_num(coef) * data.design.scaling.norm
+    supports = (coef != 0) & candidates
+    k, p = (x.sum(-1).astype(deviance.dtype) for x in (supports, candidates))
+    costs = k * xp.log(n) + search_cost(n, p, k)
+    scale = n / tape.unrecorded(lambda: _dispersion(inputs, data, candidates | free, free))
+    as_fitted = deviance + 2 * alpha * abs(coef).sum(-1)
+
+    def refit(last: tuple[Array, Array], model: tuple) -> tuple[tuple[Array, Array], Array]:
+        (best, previous), (own, is_new, cost, unrefitted) = last, model
+
+        def objective() -> Array:
+            fit = refitted(data, (own != 0) | free, alpha, own).coef[0]
+            return 2 * (data.loss.evaluate(data.design, fit)[1].value + alpha * abs(fit).sum())
+
+        # Neighbours on a path often share their support.
+        value = cond(is_new & (cost < best), objective, lambda: xp.where(is_new, np.inf, previous))
+        value = xp.minimum(value, unrefitted)
+        return (xp.fmin(best, scale * value + cost), value), value
+
+    is_new = xp.append(True, (supports[1:] != supports[:-1]).any(-1))
+    start, models = (xp.asarray(np.inf), xp.asarray(np.inf)), (coef, is_new, costs, as_fitted)
+    refits = tape.unrecorded(lambda: scan(refit, start, models)[1])
+    shrinkage = xp.log1p(xp.maximum(scale * (as_fitted - refits), 0))
+    return scale * (refits - 2 * data.loss.null_value) + costs + shrinkage_cost(shrinkage)
+
+
+def _dispersion(inputs: Inputs, data: Data, searched: Array, free: Array) -> Array:
+    """1 for labels, and at least 1 for counts. It does not depend on the models to be scored."""
+    xp, is_whole = namespace(searched), has_whole_targets(data)
+    is_labelled = is_whole & data.loss.family.has_classes
+    if known(is_labelled):
+        return xp.ones(())
+    pearson = pearson_dispersion(data, strong_fit(inputs, data, searched, free)[1].coef[0])
+    least = xp.where(is_whole, 1, inputs.error_floor + np.finfo(float).tiny)
+    return xp.where(is_labelled, 1, xp.maximum(pearson, least))
