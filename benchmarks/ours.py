@@ -7,7 +7,7 @@ import scipy.sparse
 import jaxlasso as jl
 from benchmarks.timing import Contender
 
-TOLERANCES = (1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
+TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
 
 
 def placed(device, *arrays):

@@ -25,7 +25,7 @@ from jaxlasso.backend.types import Array, row_of
 from jaxlasso.solvers.control import Control, SolverName, Stopping
 
 
-def _solve_model(
+def solve_model(
     inputs: Inputs, model: Model, grid: Any, init: Array | None, control: Control
 ) -> Any:
     single = not isinstance(grid, Grid) and grid.ndim == 0
@@ -37,7 +37,7 @@ def _solve_model(
 def solve_at(inputs: Inputs, model: Model, grid: Grid | Array, init: Any, control: Control) -> Any:
     """One solution if `grid` is a single alpha, and otherwise a path."""
     init = as_optional("init", init, inputs.coef_shape)
-    return call(_solve_model, inputs, model, grid, init, control)
+    return call(solve_model, inputs, model, grid, init, control)
 
 
 def solve_lasso(

@@ -77,7 +77,7 @@ def as_type(tree: T, dtype: Any) -> T:
 def divide(numerator: Any, denominator: Any, otherwise: Any = 0) -> Array:
     """`numerator / denominator` where the denominator is positive, with no NaN in the gradient."""
     xp, positive = namespace(denominator), denominator > 0
-    if xp is np and np.count_nonzero(positive) == np.size(positive):
+    if positive is np.True_ or (xp is np and np.count_nonzero(positive) == np.size(positive)):
         return numerator / denominator
     return xp.where(positive, numerator / xp.where(positive, denominator, 1), otherwise)
 

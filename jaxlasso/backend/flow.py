@@ -76,7 +76,7 @@ def known(predicate: Any) -> bool:
 
     A trace knows nothing, and does the work: that is cheaper to compile than a branch.
     """
-    return not is_traced(predicate) and bool(predicate)
+    return (type(predicate) is np.bool or not is_traced(predicate)) and bool(predicate)
 
 
 def cond(predicate: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:

@@ -51,7 +51,7 @@ def count(flags: Array) -> Array:
 def maximum(values: Array) -> Array:
     """The largest value along the last axis."""
     if on_host(values):
-        return values.max(-1)
+        return np.maximum.reduce(values, -1)
     return _maximum(values)
 
 

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxlasso.api.inputs import Inputs
+from jaxlasso.api.lasso import solve_model
 from jaxlasso.api.options import Grid, Model, grid_from, length_of
 from jaxlasso.api.solution import Solution
 from jaxlasso.backend.memory import require_room
@@ -93,6 +94,11 @@ class SearchEstimator(LinearEstimator):
 
         solution = row_of(best.path, self._choose(best))
         self._require_optimum(solution.status)
+        if not inputs.family.is_squared and self.solver == "auto" and solution.converged:
+            # Along a path, Newton's steps stop at `tol`. At one alpha they go much further.
+            model, control = self._model(inputs, **best.options), self._control(inputs)
+            exact = engine.run(solve_model, inputs, model, solution.alpha, solution.coef, control)
+            solution = exact if exact.converged else solution
         entered = np.flatnonzero(best.path.coef.reshape(-1, inputs.n_features).any(axis=0))
         return {
             **self._attributes(solution, best.fitted.null_objective),

@@ -24,6 +24,8 @@ from jaxlasso.objective.losses import Evaluation, Loss
 # A user's loss may start out flat, as Huber's does far from the data. Its curvature is then taken
 # to be this share of that of a parabola with the same value and slope.
 _LEAST_CURVATURE = 0.1
+# The furthest that an intercept is moved to first order.
+_INTERCEPT_REACH = 1e-3
 
 VANISHED = 1e-30
 """A mean curvature below this share of the null model's belongs to a fit that has run away."""
@@ -38,6 +40,8 @@ class Expansion:
     residual: PerRow
     curvature: Array
     """Each row's, in the shape of the target."""
+    error: Scalar
+    """How far the residuals may be off, as fitted values, for want of a better intercept."""
 
 
 @pytree
@@ -95,7 +99,8 @@ class CurvedLoss(Loss):
         return 0.0 if self.family.is_likelihood else _LEAST_CURVATURE * self.null_curvature
 
     def mean_square(self, rows: Array) -> Array:
-        return (rows.reshape(-1, len(self.weights)) ** 2 @ self.weights).mean()
+        squares = (rows * rows).reshape(self.target.shape) @ self.weights
+        return squares.mean() if squares.ndim else squares
 
     def curvature_from(self, rows: Array) -> Curvature:
         return (Curvature if rows.ndim == 1 else ClassCurvature).of(rows, self.weights)
@@ -121,21 +126,37 @@ class CurvedLoss(Loss):
         residual, rows = self.family.derivatives(eta + intercept[..., None], self.target)
         return self._counted(residual), self.curvature_from(self._counted(rows))
 
-    def _search(self, eta: Array, guess: Array) -> intercepts.Trial:
+    def _search(self, eta: Array, guess: Array, tolerance: Any = 0) -> intercepts.Trial:
         guess = self.family.intercept_guess(eta, self.target, self.weights, guess)
-        return intercepts.search(functools.partial(self._derivatives, eta), guess)
+        # A user's loss may have any units, and kinks in its derivative.
+        tolerance = tolerance / (1 + tolerance / _INTERCEPT_REACH) * self.family.is_likelihood
+        return intercepts.search(functools.partial(self._derivatives, eta), guess, tolerance)
+
+    def intercept_move(self, expansion: Expansion, change: Array) -> Any:
+        """How far the best intercept moves, to first order, when the fitted values `change`."""
+        if not self.has_intercept or self.target.ndim > 1:
+            return 0
+        weights = expansion.curvature * self.weights
+        return -divide(change @ weights, weights.sum())
 
     def expanded(
-        self, fitted: Array, guess: Array | None = None, differentiable: bool = True
+        self,
+        fitted: Array,
+        guess: Array | None = None,
+        differentiable: bool = True,
+        tolerance: Any = 0,
     ) -> Expansion:
-        """The loss at one vector of fitted values. `guess` is an intercept that is near theirs."""
+        """The loss at one vector of fitted values.
+
+        `guess` is an intercept that is near theirs, and `tolerance` how near it has to come.
+        """
         eta, intercept = self._predictor(fitted), self.null_intercept
-        guess = intercept if guess is None else guess
+        guess, error = intercept if guess is None else guess, 0 * self.baseline
         if not self.has_intercept:
             residual, curvature = self._derivatives(eta, intercept)
         else:
             if on_host(eta) or not differentiable:
-                trial = self._search(eta, guess)
+                trial = self._search(eta, guess, tolerance)
             else:
                 # Two Newton steps from a root leave it there, with its first three derivatives.
                 found = CurvedLoss._search(*lax.stop_gradient((self, eta, guess))).finished()[0]
@@ -144,18 +165,21 @@ class CurvedLoss(Loss):
                 )
                 trial = trial_at(trial_at(found).finished()[0])
             (intercept, residual), curvature = trial.finished(), trial.curvature
+            if self.family.is_likelihood:
+                error = (trial.step * trial.step).sum()
         rows = self._counted(self.family.loss(eta + intercept[..., None], self.target))
         value = rows @ self.weights - self.baseline
-        return Expansion(intercept, value, residual.ravel(), curvature.rows)
+        return Expansion(intercept, value, residual.ravel(), curvature.rows, error)
 
     def evaluation(self, expansion: Expansion, correlation: Array, unit: Array) -> Evaluation:
         """`unit` is the curvature that rounding errors are to be measured by."""
         xp, residual = namespace(correlation), expansion.residual.reshape(self.target.shape)
         curvature = expansion.curvature if self.family.is_likelihood else unit
         pearson = (residual * residual / curvature @ self.weights).sum()
-        noise = epsilon(residual.dtype) * root(self.mean_square(residual))
-        unit = xp.asarray(unit)
-        return Evaluation(expansion.value, correlation, noise, expansion.intercept, pearson, unit)
+        size, unit = root(self.mean_square(residual)), xp.asarray(unit)
+        noise = epsilon(residual.dtype) * size + unit * expansion.error
+        own = expansion.intercept, pearson, size, unit
+        return Evaluation(expansion.value, correlation, noise, *own)
 
     def residual(self, fitted: Array) -> Array:
         return self.expanded(fitted).residual
@@ -177,7 +201,8 @@ class CurvedLoss(Loss):
         return xp.minimum(bound, shortfall**2 * evaluation.pearson)
 
     def residual_size(self, evaluation: Evaluation) -> Array:
-        return evaluation.noise / epsilon(evaluation.noise.dtype)
+        assert evaluation.residual_size is not None
+        return evaluation.residual_size
 
     def null_noise(self, coef: Array) -> Array:
         return epsilon(coef.dtype) * self.null_residual_size

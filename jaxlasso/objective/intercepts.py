@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlasso.backend.arrays import epsilon, namespace
-from jaxlasso.backend.flow import choose, while_loop
+from jaxlasso.backend.flow import choose, known, while_loop
 from jaxlasso.backend.types import Array, abs
 from jaxlasso.designs.curvature import Curvature
 
@@ -49,17 +49,19 @@ class _Search(NamedTuple):
     steps: Any
 
 
-def search(derivatives: Derivatives, guess: Array) -> Trial:
-    """A trial so near the best intercept that `finished` is exact."""
+def search(derivatives: Derivatives, guess: Array, tolerance: Any) -> Trial:
+    """A trial whose step is below `tolerance`, or so small that `finished` is exact."""
     xp, first = namespace(guess), Trial.at(derivatives, guess)
+    if known((abs(first.step) < tolerance).all()):
+        return first
     eps, size = epsilon(guess.dtype), (abs(first.residual) @ first.curvature.weights).max()
 
     def unfinished(state: _Search) -> Any:
         trial = state.trial
         pull, step, intercept = (abs(x).max() for x in (trial.pull, trial.step, trial.intercept))
-        is_far = (step > 2 * eps**0.5) | (pull > 2 * eps**0.5 * size)
+        is_near = (step <= 2 * eps**0.5) & (pull <= 2 * eps**0.5 * size)
         noise = _ROUNDING_ULPS * eps * (size + trial.curvature.mean * intercept)
-        is_found = (~is_far & (pull == pull)) | (pull <= noise) | (state.reach <= eps * intercept)
+        is_found = is_near | (step < tolerance) | (pull <= noise) | (state.reach <= eps * intercept)
         return ~is_found & (state.steps < _MAX_STEPS) & (size < np.inf)
 
     def bracketed(state: _Search) -> _Search:

@@ -23,6 +23,7 @@ class Evaluation:
     """The best one, for the design's centred columns."""
     pearson: Array | None = None
     """The mean of each row's squared residual over its curvature."""
+    residual_size: Array | None = None
     unit: Array | None = None
     """The rows' mean curvature, which turns a change in a coefficient into one in a correlation."""
 

@@ -32,6 +32,7 @@ _TIE_MARGIN_AT_FULL_RANK = 1e6
 # Nor is it believed unless the doubt is below this share of y. A wider one, as from huge
 # coefficients that cancel, could hide a column that is only nearly dependent.
 _TIE_RESOLUTION = 2e-11
+_CONSTANT_TARGET = 1e-6
 # A near copy's correlation differs by about its difference times the residual. So once the doubt is
 # above this share of the residual, a tie has to hold after the support's Newton step too.
 _COPY_RESOLUTION = 1e-10
@@ -149,7 +150,9 @@ def certify(
     """
     loss, rank, unit = problem.loss, problem.data.rank, evaluation.unit
     if unit is None:
-        return _verdict(loss, rank, penalty, coef, evaluation, sensitivity, outside, tol)
+        return _verdict(
+            loss, loss.null_value, rank, penalty, coef, evaluation, sensitivity, outside, tol
+        )
     # The test, like an inner solver, takes the Hessian to have a diagonal of about 1.
     names = "value", "noise", "pearson"
     scaled = {name: getattr(evaluation, name) / unit for name in names}
@@ -158,12 +161,15 @@ def certify(
         sizes = outside.excess / unit, outside.error / unit, outside.threshold / unit
         outside = Outside(*sizes, outside.is_crowded_out)
     loss, penalty = replace(loss, null_value=loss.null_value / unit), penalty.over(unit)
-    verdict = _verdict(loss, rank, penalty, coef, evaluation, sensitivity, outside, tol)
+    # Even a constant target leaves rounding error, where squared error has centred it away.
+    variance = loss.null_value + _CONSTANT_TARGET * loss.null_size**2
+    verdict = _verdict(loss, variance, rank, penalty, coef, evaluation, sensitivity, outside, tol)
     return replace(verdict, objective=verdict.objective * unit, slack=verdict.slack * unit)
 
 
 def _verdict(
     loss: Loss,
+    variance: Array,
     rank: Array,
     penalty: Penalty,
     coef: Array,
@@ -172,6 +178,7 @@ def _verdict(
     outside: Outside | None,
     tol: Array,
 ) -> Verdict:
+    """`variance` is the square of the target's size, as a fitted value."""
     xp, size, eps = namespace(coef), loss.size(coef), epsilon(np.float64)
     objective, floor = evaluation.value + penalty.value(coef), _ROUNDING_ULPS[8] * eps * size
     if outside is not None and known(outside.excess[0] > RESOLUTION * size[0] + outside.error[0]):
@@ -202,7 +209,7 @@ def _verdict(
     def is_tie(excess: Array, threshold: Array, band: Array) -> Array:
         """For arrays with the alphas on their last axis, and correlations known within `band`."""
         margin = xp.where(coef.shape[-1] - n_zeros < rank, _TIE_MARGIN, _TIE_MARGIN_AT_FULL_RANK)
-        is_narrow = (band / _TIE_RESOLUTION) ** 2 <= loss.null_value
+        is_narrow = (band / _TIE_RESOLUTION) ** 2 <= variance
         return is_narrow & (abs(excess) <= band) & (threshold > margin * band)
 
     def is_clear(excess: Array, pivots: Any, band: Array) -> Array:

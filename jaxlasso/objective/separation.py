@@ -14,16 +14,17 @@ from jaxlasso.objective.problem import Problem
 
 # A row whose odds or rate is further than exp of this from the typical one counts as saturated.
 _SATURATED = 10
-# A loss below this in every row puts each beyond that, on its own class's side.
-_PERFECT_FIT = 1e-6
+
+PERFECT_FIT = 1e-6
+"""A loss below this in every row puts each beyond that, on its own class's side."""
 
 
-def perfect_fit(loss: CurvedLoss) -> Any:
-    """The objective below which an unpenalised fit is sure to separate the classes, if any."""
+def is_separated(loss: CurvedLoss, value: Array, penalty: Array) -> Any:
+    """Whether a fit with this loss and penalty is sure to separate the classes, at no cost."""
     if not loss.family.has_classes or loss.offset is not None:
-        return -np.inf
-    lightest = namespace(loss.weights).where(loss.weights > 0, loss.weights, 1).min()
-    return namespace(lightest).where(loss.baseline == 0, _PERFECT_FIT * lightest, -np.inf)
+        return np.False_
+    lightest = namespace(value).where(loss.weights > 0, loss.weights, 1).min()
+    return (value + loss.baseline < PERFECT_FIT * lightest) & (penalty == 0)
 
 
 def runs_away(problem: Problem, coef: Array) -> Array:

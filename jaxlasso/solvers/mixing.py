@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from jaxlasso.backend.arrays import divide, namespace
+from jaxlasso.backend.flow import known
 from jaxlasso.backend.indexing import with_row
 from jaxlasso.backend.linalg import cholesky, cholesky_solve
 from jaxlasso.backend.types import Array, PerSlot, Scalar, pytree, replace
@@ -12,7 +13,7 @@ from jaxlasso.backend.types import Array, PerSlot, Scalar, pytree, replace
 # Steps that are remembered: those of about two alphas, so that the last predicts the next.
 _MEMORY = 6
 # Keeps the mixture small where the remembered steps are nearly dependent.
-_RIDGE = 1e-6
+_RIDGE = 1e-6 * np.eye(_MEMORY)
 
 
 @pytree
@@ -35,19 +36,18 @@ class Mixing:
     def after(self, start: Array, end: Array, follows_last: Any) -> Self:
         """With a step from `start` to `end`, which may have the same problem as the last."""
         step = end - start
+        if known(~follows_last):
+            return replace(self, last_step=step, last_end=end)
         change = step - self.last_step
         scale = divide(1, (change @ change) ** 0.5) * follows_last
         row = self.count % _MEMORY
-        remembered = replace(
-            self,
-            step_changes=with_row(self.step_changes, row, change * scale),
-            end_changes=with_row(self.end_changes, row, (end - self.last_end) * scale),
-        )
-        return replace(remembered, last_step=step, last_end=end, count=self.count + follows_last)
+        step_changes = with_row(self.step_changes, row, change * scale)
+        end_changes = with_row(self.end_changes, row, (end - self.last_end) * scale)
+        return type(self)(step_changes, end_changes, step, end, self.count + follows_last)
 
     def mixed(self) -> Array:
         """The end of the last step, corrected without changing any sign."""
         xp, changes, end = namespace(self.last_end), self.step_changes, self.last_end
-        lower = cholesky(changes @ changes.T + _RIDGE * np.eye(_MEMORY))
+        lower = cholesky(changes @ changes.T + _RIDGE)
         mixed = end - cholesky_solve(lower, changes @ self.last_step) @ self.end_changes
         return xp.where(mixed * end > 0, mixed, end)

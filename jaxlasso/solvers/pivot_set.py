@@ -28,7 +28,7 @@ from jaxlasso.backend.indexing import (
     with_rows_and_columns,
 )
 from jaxlasso.backend.kernels import compiled_for_numpy
-from jaxlasso.backend.reductions import count, maximum, reduced
+from jaxlasso.backend.reductions import count, maximum, peak, reduced
 from jaxlasso.backend.types import Array, PerSlot, Scalar, abs, assert_shapes, pytree, replace
 from jaxlasso.designs.base import Columns
 from jaxlasso.objective.losses import Evaluation
@@ -38,7 +38,7 @@ from jaxlasso.solvers import block_pivots, homotopy
 from jaxlasso.solvers.candidates import Candidates, batch_size
 from jaxlasso.solvers.plan import Stage, compiled_capacity, prefers_blocks, run_length
 from jaxlasso.solvers.tableau import Tableau, newton_step, pivoted_on, pivoted_rows
-from jaxlasso.solvers.working_set import Proposal, Task, WorkingSet
+from jaxlasso.solvers.working_set import Judge, Proposal, Task, WorkingSet
 
 # The tableau's ridge term serves down to this share of its alpha. Below, iterating on it is slow.
 _RIDGE_REACH = 0.5
@@ -289,20 +289,34 @@ class PivotSet(WorkingSet):
             worn=np.False_,
         )
 
-    def stepped(
-        self, model: Problem, stage: Stage, task: Task
-    ) -> tuple[Self, Array, Callable[[Array], Sensitivity]]:
+    def stepped(self, model: Problem, stage: Stage, task: Task) -> tuple[Self, Array, Judge]:
         if not known(self.sign.any()):
             # With nothing pivoted, the tableau is the Gram matrix, and leads back to 0.
             at_zero = task.correlation + self.tableau @ task.coef
-            if model.penalty.ridges is not None:
+            if task.penalty.ridges is not None:
                 at_zero -= self.ridge_alpha * take(model.penalty.ridges, self.features) * task.coef
             task = task._replace(null_correlation=at_zero)
         answers = self._answers(model, stage, task)
-        solved, sensitivity = self._after(
-            model, stage, answers, maximum(_amplifications(answers)), 0
-        )
-        return solved, answers.coef[0], sensitivity
+        solved = self._after(model, stage, answers, maximum(_amplifications(answers)), 0)[0]
+        return solved, answers.coef[0], solved.judge(stage)
+
+    def judge(self, stage: Stage) -> Judge:
+        """That of the tableau as it stands."""
+
+        def judged(imbalance: Array) -> tuple[Array, Array, Array]:
+            xp, change = namespace(imbalance), self._newton_step(stage, imbalance)
+            step = peak(xp.maximum(abs(change * self.sign), abs(imbalance)))
+            amplification = xp.maximum(maximum(-self.tableau.diagonal()), 1)
+            return choose(self.worn, np.inf, step), amplification, change
+
+        return judged
+
+    def _newton_step(self, stage: Stage, imbalance: Array) -> Array:
+        def step_at(size: int) -> Array:
+            basic, own = self.sign[:size] != 0, imbalance[..., :size]
+            return padded(newton_step(self.tableau[:size, :size], basic, own), imbalance.shape)
+
+        return at_capacity(step_at, self.size, stage.capacities)
 
     def _after(
         self,
@@ -318,16 +332,10 @@ class PivotSet(WorkingSet):
         untrusted = ~(amplification < _FRAGILE) & updated_by_inverse
 
         def sensitivity(imbalance: Array) -> Sensitivity:
-            basic = answers.sign != 0
-
-            def step_at(size: int) -> Array:
-                step = newton_step(answers.tableau[:size, :size], basic[:size], imbalance[:, :size])
-                return padded(step, imbalance.shape)
-
             # The tableau is the last answer's. It stands for those that were no worse conditioned.
             similar = amplification <= _SIMILAR * at(amplification, last)
-            change = at_capacity(step_at, self.size, stage.capacities)
-            step, unbalanced = reduced((abs(change) * basic, abs(imbalance)))
+            change = solved._newton_step(stage, imbalance)
+            step, unbalanced = reduced((abs(change * answers.sign), abs(imbalance)))
             step = xp.maximum(step, unbalanced * xp.where(similar, 1, amplification))
             # A basic slot's diagonal entry is minus the inverse of its pivot.
             pivots = xp.where(diagonal < -homotopy.SMALL_PIVOT, -1 / diagonal, diagonal)

@@ -139,7 +139,11 @@ def _pivot_stages(problem: Problem, top: int) -> list[Stage]:
     any_length, can_form_gram = on_host(problem.alpha), problem.data.can_summarise
     method: Any = "blocks" if any_length else "pivots"
     gram = can_form_gram and gram_pays(n_rows, n_features, n_alphas)
-    if top == n_features <= _ONE_CAPACITY and (gram or not can_form_gram):
+    # Another loss never forms a Gram matrix, but pays as much for each Hessian of all features.
+    is_worth_all = gram or not can_form_gram
+    if any_length and not problem.loss.is_quadratic:
+        is_worth_all = n_rows * n_features**2 <= _CHEAP_GRAM
+    if top == n_features <= _ONE_CAPACITY and is_worth_all:
         return [Stage(method, (top,), top, gram, complete=True)]
 
     # Tall data starts on its rows, in case the support stays too small to repay the Gram matrix.
@@ -191,7 +195,7 @@ def gram_pays_by_now(n_features: int, n_support: Any, n_violators: Any) -> Any:
 def hessian_cost(n_rows: int, n_slots: Any) -> Any:
     """That of a new Hessian on a working set, in Newton steps."""
     products = 1.0 * n_slots * n_slots * (n_rows + _INVERSE_COST * n_slots)
-    return 1 + products / (_NEWTON_STEP_COST + _PASS_COST * n_rows * n_slots)
+    return 2 + products / (_NEWTON_STEP_COST + _PASS_COST * n_rows * n_slots)
 
 
 def newton_steps(stage: Stage) -> int:

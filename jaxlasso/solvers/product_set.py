@@ -15,12 +15,12 @@ from jaxlasso.backend.types import Array, Scalar, pytree, replace
 from jaxlasso.designs.base import Design
 from jaxlasso.designs.linear import Krylov, conjugate_gradients, curvature_on
 from jaxlasso.designs.preconditioners import Diagonal, Preconditioner
-from jaxlasso.objective.optimality import RESOLUTION, Sensitivity, rounding
+from jaxlasso.objective.optimality import RESOLUTION, Sensitivity, imbalance, rounding
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
 from jaxlasso.solvers.plan import Stage
 from jaxlasso.solvers.steps import Iterate, Objective, proximal_gradient_step
-from jaxlasso.solvers.working_set import Proposal, Task, WorkingSet
+from jaxlasso.solvers.working_set import Judge, Proposal, Task, WorkingSet
 
 # Features beyond twice the support that a round looks at. More save rounds, and slow each step.
 _MIN_CANDIDATES = 1024
@@ -39,6 +39,8 @@ _UNBALANCED = 1e-12
 _CROSSING_SHARE = 0.05
 # A step that changes signs is halved, down to this, until it lowers the objective.
 _SHORTEST_STEP = 2**-10
+# A step on a model of another loss stops at this share of the error that the model is likely to have.
+_MODEL_ERROR = 0.3
 
 
 @pytree
@@ -67,8 +69,27 @@ class ProductSet(WorkingSet):
         return np.False_
 
     def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
-        xp, loss, penalty = namespace(task.coef), problem.loss, task.penalty.row(0)
         design = self.columns(problem, stage)
+        solved, coef, judge = self._after_step(problem, design, task, least_reduction=0)
+
+        def sensitivity(imbalance: Array) -> Sensitivity:
+            step, amplification, _ = judge(imbalance[0])
+            return Sensitivity(
+                step[None], amplification[None], task.penalty.curvature + 0 * imbalance
+            )
+
+        return solved, Proposal(coef[None], *problem.loss.evaluate(design, coef[None]), sensitivity)
+
+    def stepped(self, model: Problem, stage: Stage, task: Task) -> tuple[Self, Array, Judge]:
+        # The model itself is off by about the square of the imbalance.
+        unbalanced = peak(imbalance(task.penalty, task.coef, task.correlation)[0])
+        reduction = namespace(unbalanced).minimum(unbalanced / model.loss.size(task.coef), 1)
+        return self._after_step(model, self.columns(model, stage), task, _MODEL_ERROR * reduction)
+
+    def _after_step(
+        self, problem: Problem, design: Design, task: Task, least_reduction: Any
+    ) -> tuple[Self, Array, Judge]:
+        xp, loss, penalty = namespace(task.coef), problem.loss, task.penalty.row(0)
         objective, start = Objective(design, loss, penalty), task.coef
         ridges, support = penalty.curvature + 0 * start, ~penalty.excluded
 
@@ -85,22 +106,22 @@ class ProductSet(WorkingSet):
             state = Iterate.at_rest(objective, guess)
         n_changes = count((start != 0) != support)
         is_rough = (n_changes > _SETTLED_SHARE * count(support)) & (not penalty.smooth)
-        coef, met = _newton(objective, state, support, inverse, is_rough * _ROUGH_REDUCTION)
+        reduction = xp.maximum(is_rough * _ROUGH_REDUCTION, least_reduction)
+        coef, met = _newton(objective, state, support, inverse, reduction)
         # On the same support, a later round may have only rounding error left to learn from.
         is_same = ~task.is_first & (n_changes == 0)
         flattest = xp.minimum(xp.minimum(met, inverse.flattest), choose(is_same, self.flattest, 1))
 
-        def sensitivity(imbalance: Array) -> Sensitivity:
-            unbalanced, size = peak(imbalance[0]), loss.size(coef)
+        def judge(imbalance: Array) -> tuple[Array, Array, None]:
+            unbalanced, size = peak(imbalance), loss.size(coef)
             step = _CURVATURE_DOUBT * unbalanced / flattest
             if not known(step < RESOLUTION * peak(coef)):
                 doubt = 1 + _CURVATURE_DOUBT * inverse.excess / flattest
-                step = xp.minimum(step, doubt * peak(inverse.apply(design, imbalance[0])))
+                step = xp.minimum(step, doubt * peak(inverse.apply(design, imbalance)))
             step = xp.where(unbalanced <= _UNBALANCED * size, step, xp.maximum(step, size))
-            return Sensitivity(step[None], 1 / flattest[None], ridges[None])
+            return step, 1 / flattest, None
 
-        proposal = Proposal(coef[None], *loss.evaluate(design, coef[None]), sensitivity)
-        return replace(self, flattest=flattest), proposal
+        return replace(self, flattest=flattest), coef, judge
 
 
 def _descended(objective: Objective, coef: Array) -> Iterate:

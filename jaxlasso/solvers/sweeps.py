@@ -62,7 +62,7 @@ def _newton_sweep(objective: Objective, state: Iterate) -> Iterate:
     _, coef = _each_in_turn(objective, state, loss.hessian(objective.design, curvature))
     # The length is one of a fixed set, so the search for it has no derivative.
     fixed = lax.stop_gradient((loss, objective.design, objective.penalty, start, coef))
-    length = line_search(*fixed)[1]
+    length = line_search(*fixed, lax.stop_gradient(loss.size(state.coef)))[1]
     return Iterate.at_rest(objective, coef + (1 - length) * (state.coef - coef))
 
 

@@ -29,12 +29,9 @@ def pivoted_on(gram: Array, basic: Array) -> tuple[Array, Array]:
     rows = take(gram, slots, 0)
     corner = inverse(take(rows, slots) + xp.diag(slots == len(basic)))
     solved = corner @ rows
-    to_basic = spread_out(
-        xp.where(basic, -spread_out(corner, slots, len(basic)), solved).T, slots, len(basic)
-    )
-    tableau = xp.where(
-        basic, to_basic, xp.where(basic[:, None], to_basic.T, gram - rows.T @ solved)
-    )
+    rows_of_basic = xp.where(basic, -spread_out(corner, slots, len(basic)), solved)
+    columns = spread_out(rows_of_basic.T, slots, len(basic))
+    tableau = xp.where(basic, columns, xp.where(basic[:, None], columns.T, gram - rows.T @ solved))
     diagonal = xp.where(corner.diagonal() > 0, corner.diagonal(), np.nan)
     return (tableau + tableau.T) / 2, diagonal.max(initial=1)
 

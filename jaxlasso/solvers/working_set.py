@@ -50,6 +50,10 @@ class Proposal(NamedTuple):
     """Of the true imbalance at `coef`."""
 
 
+Judge = Callable[[Array], tuple[Array, Array, Array | None]]
+"""For the imbalance at one alpha: `Sensitivity`'s step and amplification, and `newton_step`."""
+
+
 @pytree
 class WorkingSet:
     """Some features, and whatever an inner solver keeps about them from round to round."""
@@ -92,9 +96,6 @@ class WorkingSet:
         """The same features under a model with another Gram matrix, ready to start from `coef`."""
         return self
 
-    def stepped(
-        self, model: Problem, stage: Stage, task: Task
-    ) -> tuple[Self, Array, Callable[[Array], Sensitivity]]:
-        """`solved` at one alpha, without the evaluation: the set, the answer, its sensitivity."""
-        solved, proposal = self.solved(model, stage, task)
-        return solved, proposal.coef[0], proposal.sensitivity
+    def stepped(self, model: Problem, stage: Stage, task: Task) -> tuple[Self, Array, Judge]:
+        """`solved` at one alpha, without the evaluation: the set, the answer, and its judge."""
+        raise NotImplementedError
