@@ -23,6 +23,7 @@ TASKS = {
     "benchmark": (["-e", ".[notebook]", "--group", "benchmark"], [["benchmarks"]]),
     "resources": (["-e", ".", "--group", "benchmark"], [["benchmarks.resources"]]),
     "rates": (["-e", "."], [["benchmarks.rates"]]),
+    "loss-rates": (["-e", "."], [["benchmarks.loss_rates"]]),
     "zou": (["-e", "."], [["benchmarks.zou"]]),
 }
 

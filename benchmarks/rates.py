@@ -76,15 +76,20 @@ def planted(X, n_signals, runs):
         yield coef, signal + (signal.std() / 2 or 1) * rng.normal(size=len(signal)), rng
 
 
+def inference_errors(model, coef):
+    """Any false p < 0.05, the share of the intervals that miss, and that of the signals found."""
+    found, (low, high) = model.inference_.pvalues < 0.05, model.inference_.conf_int.T
+    missed = ((coef < low) | (coef > high)).sum() / max(np.count_nonzero(model.coef_), 1)
+    return found[coef == 0].any(), missed, found[coef != 0].sum() / max(np.count_nonzero(coef), 1)
+
+
 def inference_rates(X, n_signals, runs, *, weighted=False, method=True):
-    """After `AdaptiveLassoCV`: any false p < 0.05, the share of intervals that miss, power."""
+    """The mean of `inference_errors`, after `AdaptiveLassoCV`."""
     rows = []
     for coef, y, rng in planted(X, n_signals, runs):
         weights = rng.lognormal(0, 0.5, len(y)) if weighted else None
         model = jl.AdaptiveLassoCV(alphas=30, compute_inference=method).fit(X, y, weights)
-        found, (low, high) = model.inference_.pvalues < 0.05, model.inference_.conf_int.T
-        missed = ((coef < low) | (coef > high)).sum() / max(np.count_nonzero(model.coef_), 1)
-        rows.append([found[coef == 0].any(), missed, found[coef != 0].sum() / max(n_signals, 1)])
+        rows.append(inference_errors(model, coef))
     return np.mean(rows, axis=0)
 
 

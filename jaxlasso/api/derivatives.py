@@ -76,7 +76,7 @@ def _optimum(
 def _implicit_rule(max_support: int | None, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (problem, _, intercept, solved), coef = primals, _optimum(max_support, *primals)
     penalty = problem.penalty.times(problem.alpha)
-    support = penalty.movable(coef) & solved[:, None]
+    support = problem.design.identifiable(penalty.movable(coef), penalty) & solved[:, None]
 
     def imbalance(problem: Problem) -> tuple[Array, Array | None]:
         """And the curvature of each row, unless it is 1."""

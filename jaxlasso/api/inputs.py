@@ -105,10 +105,10 @@ class Inputs:
         if 0 in X.shape:
             raise ValueError(f"X needs at least one row and one column, but has shape {X.shape}.")
         rows = X.shape[:1]
-        y = target_from(y, *rows, loss)
+        y = target_from(y, X.shape[0], loss)
         weights = None if sample_weight is None else as_real("sample_weight", sample_weight, rows)
         dtype = float_type(X, y)
-        family = family_from(loss, *rows, dtype)
+        family = family_from(loss, X.shape[0], dtype)
         return cls(X, y, weights, dtype, family=family, offset=offset_from(offset, y.shape))
 
     @property
@@ -187,7 +187,7 @@ class Inputs:
         )
 
     def mean_deviance(self, coef: Array, intercept: Array) -> Array:
-        """The weighted mean deviance of one model, or of a path. That of squared error is itself."""
+        """The weighted mean deviance, such as the squared error, of one model or of a path."""
         if not self.family.is_squared:
             rows = self.X, self.y, self.offset, self.sample_weight
             return mean_deviance(self.family, *rows, coef, intercept)

@@ -61,7 +61,8 @@ class PreparedModel:
             self.data, replace(self.penalty, l1_ratio=one, has_l1=True, has_ridge=False), one[None]
         )
         penalty, correlation = problem.penalty, loss.null_correlation
-        coef, exists = xp.zeros_like(correlation), True
+        coef = xp.zeros_like(correlation)
+        exists: Any = True
         if self.penalty.weights is not None:
             # Regress out the free features. With none, `max_iter=0` leaves `coef` at 0 at no cost.
             free = (penalty.thresholds == 0) & ~penalty.excluded
@@ -111,14 +112,15 @@ def _solution_of(problem: Problem, fit: Fit, pilot: Pilot | None, control: Contr
     invalid, gap = status == Status.INVALID.value, fit.gap
     if is_traced(invalid) or invalid.any():
         coef, intercept, gap = (xp.where(invalid, np.nan, x.T).T for x in (coef, intercept, gap))
-    fields: Any = coef, intercept, problem.alpha, gap, fit.n_iter
-    loss = problem.loss.family.name
+    fields: dict[str, Any] = {"coef": coef, "intercept": intercept, "alpha": problem.alpha}
+    fields |= {"gap": gap, "n_iter": fit.n_iter, "loss": problem.loss.family.name}
+    fields["status"] = status if pilot is None else xp.maximum(status, pilot.status)
     if pilot is None:
-        return Solution(*fields, status, loss=loss)  # type: ignore[call-arg]
-    per_alpha = (
+        return Solution(**fields)
+    pilot_coef, weights = (
         xp.broadcast_to(x.reshape(coef.shape[1:]), coef.shape) for x in (pilot.coef, pilot.weights)
     )
-    return AdaptiveSolution(*fields, xp.maximum(status, pilot.status), *per_alpha, loss=loss)  # type: ignore[call-arg]
+    return AdaptiveSolution(**fields, pilot_coef=pilot_coef, weights=weights)
 
 
 def prepare_model(data: Data, model: Model, control: Control) -> PreparedModel:

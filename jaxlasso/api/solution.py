@@ -59,8 +59,8 @@ class Solution:
         """
         eta = self._without_offset(X)
         n_axes = 2 if self.loss == "multinomial" else 1
-        if offset is not None:
-            eta += offset_from(offset, eta.shape[-n_axes:]).astype(eta.dtype)
+        if (shift := offset_from(offset, eta.shape[-n_axes:])) is not None:
+            eta = eta + shift.astype(eta.dtype)
         return eta.swapaxes(-1, -n_axes)
 
     def _without_offset(self, X: Any) -> jax.Array:

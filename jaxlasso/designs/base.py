@@ -80,6 +80,10 @@ class Design:
         """One column of `Z`, and its correlation with `residual`."""
         raise NotImplementedError
 
+    def identifiable(self, support: Array, penalty: Any) -> Array:
+        """`support`, less any coefficients that are redundant whatever the data."""
+        return support
+
     def preconditioner(self, ridges: Array, support: Array) -> Preconditioner:
         """An approximate inverse of `Z'Z + diag(ridges)` on `support`."""
         return Diagonal.of(ridges, support)

@@ -74,6 +74,12 @@ class PerClassDesign(RowDesign):
         is_own = namespace(residual).arange(self.n_classes, dtype="int32") == own
         return (is_own[:, None] * values).ravel(), correlation
 
+    def identifiable(self, support: Array, penalty: Any) -> Array:
+        # Adding one number to every class of a free feature changes nothing, so the first is held.
+        moves = (support & penalty.free).reshape(*support.shape[:-1], *self.coef_shape)
+        is_first = namespace(support).arange(self.n_classes, dtype="int32")[:, None] == 0
+        return support & ~(moves.all(-2, keepdims=True) & is_first).reshape(support.shape)
+
     def screen(self) -> tuple[Columns, Any]:
         columns, error = self.shared.screen()
         return self if columns is self.shared else _ColumnsPerClass(columns, self.n_classes), error

@@ -28,7 +28,7 @@ class Reweighted(RowDesign):
 
     @staticmethod
     def of(beneath: Any, curvature: Curvature, has_intercept: bool) -> "Reweighted":
-        kind = ReweightedPerClass if isinstance(curvature, ClassCurvature) else Reweighted
+        kind: Any = ReweightedPerClass if isinstance(curvature, ClassCurvature) else Reweighted
         weights = (curvature.rows * curvature.weights).ravel()
         scaling: Any = getattr(beneath, "scaling", None)
         return kind(scaling, weights, beneath, curvature, has_intercept)
@@ -51,6 +51,9 @@ class Reweighted(RowDesign):
 
     def correlate(self, residual: Array) -> Array:
         return self.beneath.correlate(self.response(residual))
+
+    def identifiable(self, support: Array, penalty: Any) -> Array:
+        return self.beneath.identifiable(support, penalty)
 
     def fitting(self, features: Array) -> Array:
         return self.beneath.fitting(features)

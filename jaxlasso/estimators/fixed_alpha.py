@@ -21,7 +21,7 @@ from jaxlasso.solvers.control import Control, SolverName, Stopping
 def _solve_targets(
     inputs: Inputs, model: Model, alpha: Array, init: Array | None, control: Control
 ) -> tuple[Solution, Array]:
-    """Each target's solution and its objective at 0. Under squared error they share their design."""
+    """Each target's solution and its objective at 0. Under squared error they share a design."""
     shares = inputs.family.is_squared
     data = inputs.prepared_for(model, control, inputs.n_targets) if shares else None
 

@@ -78,10 +78,11 @@ class _FoldScorer(AlphaScorer):
         return losses, statuses.max(axis=-1)
 
     def worthwhile_gain(self, score: Array) -> Array | float:
+        size = abs(float(score))
         if self.inputs.family.has_classes:
             # Where the classes are separable, the loss falls for ever, towards 0.
-            return _WORTHWHILE_SHARE * max(abs(score), self.worst_score)
-        return _WORTHWHILE_SHARE * abs(score) + self.inputs.error_floor * (self.scorer is None)
+            return _WORTHWHILE_SHARE * max(size, self.worst_score)
+        return _WORTHWHILE_SHARE * size + self.inputs.error_floor * (self.scorer is None)
 
 
 def _trainable(inputs: Inputs, folds: Folds) -> Folds:

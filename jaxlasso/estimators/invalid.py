@@ -75,8 +75,8 @@ def explain_invalid(estimator: Any, inputs: Inputs) -> NoReturn:
             raise ValueError(f"No finite intercept fits: {cause} in the rows of positive weight.")
     if family.name == "custom":
         raise ValueError(
-            "The loss or its derivative is not finite for a constant prediction. It must be defined "
-            "for every real prediction, 0 included, and for every target in y."
+            "The loss or its derivative is not finite for a constant prediction. It must be "
+            "defined for every real prediction, 0 included, and for every target in y."
         )
     raise ValueError(
         "The data or an option is too large for float64: its square overflows. Rescale it. "

@@ -1,4 +1,4 @@
-"""What regressors and classifiers share: the course of a fit, the linear predictor, and the summary."""
+"""What regressors and classifiers share: the fit's course, the linear predictor and the summary."""
 
 from typing import Any, ClassVar, Self
 

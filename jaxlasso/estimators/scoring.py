@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.metrics import check_scoring
 
 from jaxlasso.api.solution import Solution
+from jaxlasso.backend.types import Array
 from jaxlasso.solvers.control import Status
 
 
@@ -18,8 +19,8 @@ class HeldOutScorer:
     estimator: Any
     X: Any
     y: np.ndarray
-    sample_weight: np.ndarray | None
-    offset: np.ndarray | None
+    sample_weight: Array | None
+    offset: Array | None
 
     def losses(self, path: Solution, counts: np.ndarray) -> np.ndarray:
         """Minus each model's score, on the rows that a fold holds out so many times."""

@@ -49,7 +49,7 @@ def require_inference_for(family: Family) -> None:
 
 
 def has_whole_targets(data: Data) -> Array:
-    """Whether they are labels or counts, whose variance the loss gives. Shares and rates are not."""
+    """Whether they are labels or counts, whose variance the loss gives, and not shares or rates."""
     loss = data.loss
     return ((loss.target == loss.target.round()) | (loss.weights == 0)).all()
 
@@ -93,6 +93,8 @@ class Linearised:
     dispersion: Scalar
     variance: Scalar
     """That of the working response's weighted mean."""
+    df: Scalar
+    """That variance's degrees of freedom."""
     needs_sandwich: Scalar
     """Whether the loss's own variance may be wrong for these rows."""
     explained: Scalar
@@ -101,7 +103,7 @@ class Linearised:
 
     @classmethod
     def at(cls, inputs: Inputs, data: Data, fit: Fit, cautious: bool) -> "Linearised":
-        """If `cautious`, counts are never taken to have only the Poisson variance."""
+        """If `cautious`, the fit is one whose features were chosen by the same data."""
         xp, loss, coef = namespace(data.weight), data.loss, fit.coef[0]
         fitted = data.design.apply(coef)
         expansion = loss.expanded(fitted)
@@ -110,13 +112,21 @@ class Linearised:
         weights = loss.weights * variances
 
         pearson, df = pearson_dispersion(data, coef), xp.maximum(data.rank - count(coef), 1)
+        # Selection hides some of the excess in counts, so `cautious` does not wait for a sign of it.
         is_whole, may_exceed = has_whole_targets(data), not loss.family.has_classes
         exceeds = may_exceed & (cautious | (pearson > 1 + _OVERDISPERSED * (2 / df) ** 0.5))
         dispersion = xp.where(is_whole, xp.where(exceeds, xp.maximum(pearson, 1), 1), pearson)
+        working = Inputs(inputs.X, response, weights, inputs.dtype)
+        variance, freedom = dispersion / (data.n_rows * weights.sum()), xp.full_like(df, np.inf)
+        if cautious and loss.family.has_classes:
+            # Only rows near the boundary tell, and each fitted feature uses one of them up.
+            freedom = xp.maximum(working.effective_rows - count(coef), 1)
+            variance *= working.effective_rows / freedom
         return cls(
-            Inputs(inputs.X, response, weights, inputs.dtype),
+            working,
             dispersion,
-            dispersion / (data.n_rows * weights.sum()),
+            variance,
+            freedom,
             has_unequal_weights(loss.weights) | exceeds | ~is_whole,
             1 - divide(expansion.value, loss.null_value),
             data.design.scaling.spread,
@@ -126,7 +136,9 @@ class Linearised:
         """For a least-squares `fit` of the working `data`: the larger of the two kinds of error."""
         xp = namespace(fit.df)
         variance = xp.where(fit.valid & (fit.df > 0), self.variance, np.nan)
-        own = Noise(variance, xp.where(self.needs_sandwich, fit.df, np.inf), None)
+        own = Noise(
+            variance, xp.minimum(xp.where(self.needs_sandwich, fit.df, np.inf), self.df), None
+        )
         if known(~self.needs_sandwich):
             return own
         return own.at_least_sandwich(data, fit, self.needs_sandwich)

@@ -119,7 +119,7 @@ class Noise:
         return own**0.5, xp.where(sandwich.weighted | few, xp.clip(rests_on, 1, df), df)
 
 
-def has_unequal_weights(weights: Array) -> Array:
+def has_unequal_weights(weights: Array) -> Any:
     return ((weights > 0) & (weights < _EQUAL_WEIGHTS * weights.max())).any()
 
 

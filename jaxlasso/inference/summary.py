@@ -14,9 +14,9 @@ _METHODS = {
     "debiased": "Debiased estimates, which allow for the search over all features: p-values are "
     "multiplied by their number (Bonferroni), and intervals are widened so that the stated share "
     "of those shown cover. coef_ is the penalised model's own.",
-    "refit": "The unpenalised fit on the selected features. This takes the selection as right: where it "
-    "was in doubt, p-values are too small and intervals too narrow. coef_ is the penalised "
-    "model's own.",
+    "refit": "The unpenalised fit on the selected features. This takes the selection as right: "
+    "where it was in doubt, p-values are too small and intervals too narrow. coef_ is the "
+    "penalised model's own.",
 }
 _NO_FREEDOM = "The features use up all the rows, so the noise cannot be estimated."
 NO_REFIT = (

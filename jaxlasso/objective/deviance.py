@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlasso.backend.arrays import divide, epsilon, namespace, on_host
 from jaxlasso.backend.flow import map_in_chunks
-from jaxlasso.backend.types import Array
+from jaxlasso.backend.types import Array, abs
 from jaxlasso.designs.forms import Matrix, linear_prediction
 from jaxlasso.designs.host_sparse import HostSparse
 from jaxlasso.designs.statistics import finite_where_ignored

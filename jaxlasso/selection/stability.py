@@ -122,7 +122,7 @@ def strata(inputs: Inputs) -> Array:
 
 
 def _halves(strata: Array, count: int, random: np.random.RandomState) -> Iterator[Array]:
-    """Row weights of 0 and 1, in disjoint pairs (Shah and Samworth 2013), which share each stratum."""
+    """Row weights of 0 and 1, in disjoint pairs (Shah and Samworth 2013), halving each stratum."""
     n_rows = len(strata)
     for index in range(count):
         if index % 2 == 0:

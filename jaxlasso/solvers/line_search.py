@@ -57,9 +57,10 @@ def line_search(
         return Position(coef, own, new), length, ~(new.value + penalty.value(coef) <= allowed)
 
     shortest = choose(is_all_or_nothing, 1.0, _SHORTEST)
+    untried: Any = start, target.dtype.type(1 / _SHRINKAGE), np.True_
     position, length, is_worse = while_loop(
         lambda trial: trial[2] & (trial[1] > shortest),
         lambda trial: tried(_SHRINKAGE * trial[1]),
-        (start, target.dtype.type(1 / _SHRINKAGE), np.True_),
+        untried,
     )
     return choose(is_worse, start, position), length * ~is_worse

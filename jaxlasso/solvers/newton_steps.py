@@ -72,7 +72,8 @@ class Model:
         xp, loss = namespace(problem.alpha), problem.loss
         null = loss.expanded(xp.zeros(problem.design.n_rows), differentiable=False)
         zero, damping = xp.zeros(()), xp.asarray(loss.least_curvature)
-        return cls(None, *loss.model_curvature(null.curvature, damping), damping, zero, zero)
+        curvature, unit = loss.model_curvature(null.curvature, damping)
+        return cls(None, curvature, unit, damping, zero, zero)
 
     def of(self, problem: Problem) -> Problem:
         return problem.with_hessian(self.curvature, self.unit)
@@ -235,8 +236,8 @@ def _judged(
     tol = aim.task.tol
     close = tol if len(aim.problem.alpha) > 1 else xp.minimum(tol, tol * tol)
     allowed = _SHARE_OF_TOL * xp.maximum(close, RESOLUTION) * largest + _ROUNDING * size
-    finished, distortion = aim.is_rough & (error <= _ROUGH * largest) & ~is_unknown, 1.0
-    bound = size
+    finished, bound = aim.is_rough & (error <= _ROUGH * largest) & ~is_unknown, size
+    distortion: Any = 1.0
     if not known((error > allowed) & (worst > _ROUNDING * size)):
         # The model's Newton step understates the true one by at most the ratio of their curvatures.
         distortion = _distortion(aim, model, expansion, amplification)

@@ -293,7 +293,7 @@ class PivotSet(WorkingSet):
         if not known(self.sign.any()):
             # With nothing pivoted, the tableau is the Gram matrix, and leads back to 0.
             at_zero = task.correlation + self.tableau @ task.coef
-            if task.penalty.ridges is not None:
+            if model.penalty.ridges is not None:
                 at_zero -= self.ridge_alpha * take(model.penalty.ridges, self.features) * task.coef
             task = task._replace(null_correlation=at_zero)
         answers = self._answers(model, stage, task)

@@ -39,7 +39,7 @@ _UNBALANCED = 1e-12
 _CROSSING_SHARE = 0.05
 # A step that changes signs is halved, down to this, until it lowers the objective.
 _SHORTEST_STEP = 2**-10
-# A step on a model of another loss stops at this share of the error that the model is likely to have.
+# A step on another loss's model stops at this share of the error that the model is likely to have.
 _MODEL_ERROR = 0.3
 
 
@@ -78,7 +78,8 @@ class ProductSet(WorkingSet):
                 step[None], amplification[None], task.penalty.curvature + 0 * imbalance
             )
 
-        return solved, Proposal(coef[None], *problem.loss.evaluate(design, coef[None]), sensitivity)
+        residual, evaluation = problem.loss.evaluate(design, coef[None])
+        return solved, Proposal(coef[None], residual, evaluation, sensitivity)
 
     def stepped(self, model: Problem, stage: Stage, task: Task) -> tuple[Self, Array, Judge]:
         # The model itself is off by about the square of the imbalance.
@@ -91,11 +92,14 @@ class ProductSet(WorkingSet):
     ) -> tuple[Self, Array, Judge]:
         xp, loss, penalty = namespace(task.coef), problem.loss, task.penalty.row(0)
         objective, start = Objective(design, loss, penalty), task.coef
-        ridges, support = penalty.curvature + 0 * start, ~penalty.excluded
+        ridges, support = (
+            penalty.curvature + 0 * start,
+            design.identifiable(~penalty.excluded, penalty),
+        )
 
         if not penalty.smooth:
             state = _descended(objective, start)
-            support = penalty.movable(state.coef)
+            support = design.identifiable(penalty.movable(state.coef), penalty)
             inverse = design.preconditioner(ridges, support)
         elif penalty.ridges is None:
             # A few free features, for `alpha_max`, are not worth a factor of the whole design.

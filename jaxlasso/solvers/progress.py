@@ -8,7 +8,7 @@ from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.flow import choose, computed_once, cond, jit_on_device, known
 from jaxlasso.backend.indexing import at, room_for, take
 from jaxlasso.backend.reductions import count
-from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree, replace
+from jaxlasso.backend.types import Array, PerFeature, Scalar, abs, pytree, replace
 from jaxlasso.objective.losses import Evaluation
 from jaxlasso.objective.optimality import RESOLUTION, Verdict, duality_gap, rounding
 from jaxlasso.objective.problem import Problem

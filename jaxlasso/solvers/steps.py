@@ -12,7 +12,7 @@ from jaxlasso.backend.reductions import peak
 from jaxlasso.backend.types import Array, PerFeature, PerRow, Scalar, pytree, replace
 from jaxlasso.designs.base import Design
 from jaxlasso.designs.linear import conjugate_gradients, curvature_on, residual_above
-from jaxlasso.objective.losses import Evaluation, Loss
+from jaxlasso.objective.losses import Evaluation
 from jaxlasso.objective.optimality import duality_gap, relative, rounding
 from jaxlasso.objective.penalties import Penalty
 
@@ -32,7 +32,8 @@ class Objective:
     """A problem at one alpha."""
 
     design: Design
-    loss: Loss
+    loss: Any
+    """A `SquaredError` or a `CurvedLoss`."""
     penalty: Penalty
 
 
@@ -59,8 +60,7 @@ class Iterate:
 
 def gap_at(objective: Objective, state: Iterate) -> Array:
     """The relative gap, with the residual first projected off every unpenalised column."""
-    design, penalty, coef = objective.design, objective.penalty, state.coef
-    loss: Any = objective.loss
+    design, loss, penalty, coef = objective.design, objective.loss, objective.penalty, state.coef
     slack, hessian = lax.stop_gradient(rounding(loss, coef)), design
     if loss.is_quadratic:
         evaluation = Evaluation(loss.value(coef, state.residual, design), state.correlation, slack)
@@ -101,7 +101,7 @@ def step_of_curvature(
     momentum = (1 + (1 + 4 * state.momentum**2) ** 0.5) / 2
     inertia = (state.momentum - 1) / momentum
     design, loss = objective.design, objective.loss
-    ahead, unit = state.coef + inertia * state.last_move, loss.null_curvature  # type: ignore[attr-defined]
+    ahead, unit = state.coef + inertia * state.last_move, loss.null_curvature
     if loss.is_quadratic:
         # Correlations are linear in the coefficients, so looking ahead needs no product.
         ahead_correlation = state.correlation + inertia * state.last_correlation_move

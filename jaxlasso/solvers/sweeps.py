@@ -28,7 +28,8 @@ def _minimised(
     """Coordinate `j`'s best value, the residual there, and its correlation before."""
     column, correlation = objective.design.coordinate(j, residual)
     # Under squared error, columns have unit norm.
-    response, curvature = column, 1
+    response = column
+    curvature: Any = 1
     if hessian is not None:
         response = hessian.response(column)
         curvature = (response * column) @ hessian.beneath.weights
@@ -55,8 +56,7 @@ def _textbook_sweep(objective: Objective, state: Iterate) -> Iterate:
 
 def _newton_sweep(objective: Objective, state: Iterate) -> Iterate:
     """A sweep over the loss's quadratic model, as in glmnet, shortened until it descends."""
-    loss: Any = objective.loss
-    fitted = objective.design.apply(state.coef)
+    loss, fitted = objective.loss, objective.design.apply(state.coef)
     start = Position(state.coef, fitted, loss.expanded(fitted))
     curvature = loss.curvature_from(start.expansion.curvature + loss.least_curvature)
     _, coef = _each_in_turn(objective, state, loss.hessian(objective.design, curvature))

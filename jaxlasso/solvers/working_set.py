@@ -21,7 +21,7 @@ class Task(NamedTuple):
     """With a row for each alpha to try."""
     thresholds: Array
     """Those to solve for: higher than the penalty's while much of the support is still outside."""
-    n_alphas: Array
+    n_alphas: Any
     """How many rows to solve."""
     coef: Array
     """The point that the last round reached."""
@@ -31,7 +31,7 @@ class Task(NamedTuple):
     intercept: Array | None
     slack: Array
     """The rounding error in a correlation."""
-    is_first: Array
+    is_first: Any
     """Whether this is the first round at its alpha."""
     is_retry: Array
     """Whether several in a row have improved nothing."""
