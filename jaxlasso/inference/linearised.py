@@ -112,7 +112,7 @@ class Linearised:
         weights = loss.weights * variances
 
         pearson, df = pearson_dispersion(data, coef), xp.maximum(data.rank - count(coef), 1)
-        # Selection hides some of the excess in counts, so `cautious` does not wait for a sign of it.
+        # Selection hides some overdispersion, so `cautious` does not wait for a sign of it.
         is_whole, may_exceed = has_whole_targets(data), not loss.family.has_classes
         exceeds = may_exceed & (cautious | (pearson > 1 + _OVERDISPERSED * (2 / df) ** 0.5))
         dispersion = xp.where(is_whole, xp.where(exceeds, xp.maximum(pearson, 1), 1), pearson)
