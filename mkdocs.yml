@@ -5,6 +5,7 @@ theme:
 nav:
   - Getting started: index.md
   - The models: models.md
+  - Classes, counts and other losses: losses.md
   - Choosing alpha: choosing-alpha.md
   - Inference: inference.md
   - Measured rates: rates.md

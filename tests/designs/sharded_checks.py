@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding
 
 import jaxlasso as jl
-from tests import oracles
+from tests import loss_oracles, oracles
 from tests.datasets import random_options, simulated
 
 BY_ROWS, BY_COLUMNS = jax.P("data", None), jax.P(None, "data")
@@ -54,6 +54,15 @@ def check_estimator():
     np.testing.assert_allclose(model.predict(sharded(X, BY_ROWS)), X @ coef + intercept, rtol=1e-8)
 
 
+def check_classes():
+    X, y = loss_oracles.drawn("multinomial", 200, 24)
+    data = sharded(X, BY_ROWS), sharded(y, BY_ROWS)
+    solve = jax.jit(lambda X, y: jl.solve_lasso(X, y, 0.03, loss="multinomial"))
+    program = solve.lower(*data).compile()
+    assert_never_gathered(program, X)
+    loss_oracles.assert_optimal(X, y, program(*data), "multinomial")
+
+
 def check_tall_by_rows():
     check((200, 24), BY_ROWS, AxisType.Explicit, adaptive=True)
 
@@ -65,6 +74,7 @@ def on_four_devices():
     check((40, 2000), BY_COLUMNS, AxisType.Explicit, adaptive=True)
     check((200, 24), BY_COLUMNS, AxisType.Auto, adaptive=False)
     check_estimator()
+    check_classes()
 
 
 def as_one_of_two_processes(address, process):
