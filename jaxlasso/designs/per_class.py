@@ -12,8 +12,9 @@ from jaxlasso.designs.base import Columns, Design, IndexedColumns, RowDesign
 
 # Up to this many columns, a working set holds each once, and not once for every class that uses it.
 _FEW_COLUMNS = 192
-# Entries that the working set of a sparse matrix may have, since its Gram matrix needs it dense.
+# A Hessian needs the working set dense. That may have so many entries, or copies of a dense X.
 _DENSE_ENTRIES = 2**22
+_COPIES_OF_X = 2
 # Arrays with a number for each class and row that a solve holds at once.
 _COPIES_PER_ROW = 40
 
@@ -98,9 +99,13 @@ class PerClassDesign(RowDesign):
 
     @property
     def gram_limit(self) -> int:
-        if self.shared.is_dense:
-            return self.shared.gram_limit
-        return min(self.shared.gram_limit, _DENSE_ENTRIES // self.shared.n_rows)
+        shared = self.shared
+        if self._holds_all:
+            return shared.gram_limit
+        allowed = max(_DENSE_ENTRIES, _COPIES_OF_X * shared.n_rows * shared.n_features)
+        return min(
+            shared.gram_limit, (allowed if shared.is_dense else _DENSE_ENTRIES) // shared.n_rows
+        )
 
     @property
     def _holds_all(self) -> bool:
@@ -133,9 +138,10 @@ class PerClassDesign(RowDesign):
         columns = _ColumnsPerClass(self.shared.columns(cache, held), self.n_classes)
         return IndexedColumns(columns, places, self.n_classes * len(held))
 
-    def values(self, cache: Any, features: Array) -> Array:
-        """Each slot's column of the shared design, as a row."""
-        values = self.shared.values(cache, self._held(features))
-        if not self._holds_all:
-            return values
-        return values[features % self.shared.n_features] * (features < self.n_features)[:, None]
+    def held_values(self, cache: Any, features: Array) -> tuple[Array, Array]:
+        """The shared design's working set as dense rows, and which of those each slot has."""
+        xp, held = namespace(features), self._held(features)
+        places = xp.arange(len(features), dtype="int32")
+        if self._holds_all:
+            places = xp.where(features < self.n_features, features % len(held), len(held))
+        return self.shared.values(cache, held), places

@@ -8,6 +8,7 @@ serve them too.
 from typing import Any
 
 from jaxlasso.backend.arrays import epsilon, namespace
+from jaxlasso.backend.blocks import PRODUCT_ROWS, sum_over_blocks
 from jaxlasso.backend.indexing import take
 from jaxlasso.backend.linalg import times_transposed
 from jaxlasso.backend.types import Array, pytree, replace, static
@@ -101,26 +102,38 @@ class ReweightedPerClass(Reweighted):
     curvature: ClassCurvature
 
     def gram_rows(self, cache: Any, features: Array, slots: Array | None) -> Array:
-        xp, curvature = namespace(features), self.curvature
-        values, classes = self.beneath.values(cache, features), self.beneath.classes_of(features)
-        is_class = classes[:, None] == xp.arange(len(curvature.rows), dtype="int32")
-        # Between two classes a row's curvature is -p * q, and within one it is p * (1 - p).
-        size = curvature.rows.sum(0) * curvature.weights
-        others = (1 - xp.eye(len(curvature.rows))) @ curvature.shares
-        shared = values * take(curvature.shares, classes, 0)
-        new, new_classes = take(shared, slots, 0) * size, take(classes, slots)
-        rows = xp.where(
-            new_classes[:, None] == classes,
-            times_transposed(new * take(others, new_classes, 0), values),
-            -times_transposed(new, shared),
+        curvature, classes = self.curvature, self.beneath.classes_of(features)
+        values, places = self.beneath.held_values(cache, features)
+        per_row = curvature.shares.T, curvature.rows.sum(0) * curvature.weights
+        rows, with_intercepts = sum_over_blocks(
+            _class_products, values, per_row, (places, classes, slots), axis=1, size=PRODUCT_ROWS
         )
         if not self.has_intercept:
             return rows
-        between = times_transposed(curvature.shares * size, shared).T * ~is_class
-        with_intercepts = is_class * between.sum(1, keepdims=True) - between
         return rows - curvature.intercept_step(take(with_intercepts, slots, 0)) @ with_intercepts.T
 
     def preconditioner(self, ridges: Array, support: Array) -> Preconditioner:
         if self.beneath.shared.can_summarise and self.n_features <= _MAX_FACTORED:
             return Cholesky.of(self.gram(None)[1], ridges, support, epsilon(float))
         return Diagonal.of(ridges, support)
+
+
+def _class_products(
+    values: Array, shares: Array, size: Array, places: Array, classes: Array, slots: Array | None
+) -> tuple[Array, Array]:
+    """Some rows' share of the Hessian at `slots`, and of its entries for slots and intercepts.
+
+    Between classes of probability p and q a row's curvature is -p q, and within one p (1 - p).
+    """
+    xp, n_classes = namespace(values), shares.shape[1]
+    values, others = take(values, places, 0), (1 - xp.eye(n_classes)) @ shares.T
+    scaled = values * take(shares.T, classes, 0)
+    new, new_classes = take(scaled, slots, 0) * size, take(classes, slots)
+    rows = xp.where(
+        new_classes[:, None] == classes,
+        times_transposed(new * take(others, new_classes, 0), values),
+        -times_transposed(new, scaled),
+    )
+    is_own = classes[:, None] == xp.arange(n_classes, dtype="int32")
+    between = times_transposed(shares.T * size, scaled).T * ~is_own
+    return rows, is_own * between.sum(1, keepdims=True) - between
