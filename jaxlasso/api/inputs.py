@@ -113,7 +113,7 @@ class Inputs:
 
     @property
     def coef_shape(self) -> tuple[int, ...]:
-        classes = self.y.shape[-2:-1] if self.family.name == "multinomial" else ()
+        classes = self.y.shape[-2:-1] if self.family.has_class_axis else ()
         return *classes, self.n_features
 
     @property

@@ -159,7 +159,8 @@ def lasso_path(
 
 
 def _alpha_max(inputs: Inputs, model: Model, control: Control) -> Array:
-    top = prepare_model(inputs.prepared(model.fit_intercept, 0), model, control).alpha_max(control)
+    prepared = prepare_model(inputs.prepared(model.fit_intercept, 0), model, control)
+    top = prepared.alpha_max(control, if_no_optimum=float("nan"))
     for_ridge = namespace(top).where(top > 0, float("inf"), top)
     return divide(top, model.penalty.l1_ratio, otherwise=for_ridge)
 
@@ -179,7 +180,8 @@ def alpha_max(
 ) -> jax.Array:
     """The smallest alpha at which every penalised coefficient is 0. Arguments are `solve_lasso`'s.
 
-    Free features are regressed out first. It is infinite for ridge, and NaN for invalid input.
+    Free features are regressed out first. It is infinite for ridge. It is NaN for invalid input,
+    and where free features leave no optimum.
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
     size = inputs.n_features

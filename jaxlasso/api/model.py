@@ -9,7 +9,7 @@ from jaxlasso.api.solution import AdaptiveSolution, Solution
 from jaxlasso.api.solve import solve
 from jaxlasso.api.tape import is_replaying
 from jaxlasso.backend.arrays import divide, epsilon, huge, is_traced, namespace, root
-from jaxlasso.backend.flow import cond, jit_on_device
+from jaxlasso.backend.flow import choose, cond, jit_on_device
 from jaxlasso.backend.types import Array, PerFeature, Scalar, abs, pytree, replace
 from jaxlasso.objective.data import Data
 from jaxlasso.objective.optimality import rounding
@@ -53,8 +53,11 @@ class PreparedModel:
     def problem(self, alphas: Array) -> Problem:
         return penalise(self.data, self.penalty, alphas)
 
-    def alpha_max(self, control: Control) -> Array:
-        """`alpha_max` at `l1_ratio=1`. Divide by `l1_ratio` for other values."""
+    def alpha_max(self, control: Control, if_no_optimum: float = 0) -> Array:
+        """`alpha_max` at `l1_ratio=1`. Divide by `l1_ratio` for other values.
+
+        If no alpha has an optimum, the default gives a grid, on which the solves can say so.
+        """
         xp, loss = namespace(self.data.weight), self.data.loss
         one = xp.ones((), self.data.weight.dtype)
         problem = penalise(
@@ -78,8 +81,7 @@ class PreparedModel:
         noise = rounding(loss, coef) + loss.null_noise(coef)
         pull = xp.where(penalty.excluded | (pull <= noise), 0, pull + _ROUNDED_UP * noise)
         top = divide(pull, penalty.thresholds).max() * (1 + epsilon(control.dtype))
-        # With no optimum at any alpha there is no grid. This leaves a solve to say so.
-        return xp.where(problem.valid, top * exists, np.nan)
+        return xp.where(problem.valid, choose(exists, top, if_no_optimum), np.nan)
 
     def alphas(self, grid: Grid | Array, control: Control) -> Array:
         """The alphas of an automatic grid, or those given."""

@@ -11,7 +11,7 @@ from jaxlasso.backend.arrays import exact_numerics, is_traced, shareable
 from jaxlasso.backend.types import pytree, static
 from jaxlasso.designs.forms import for_jax, linear_prediction
 from jaxlasso.designs.mapped import is_integer_map, product_in_blocks
-from jaxlasso.objective.families import FAMILIES, SQUARED
+from jaxlasso.objective.families import link_of
 from jaxlasso.solvers.control import Status
 
 
@@ -46,10 +46,7 @@ class Solution:
     @exact_numerics
     def predict(self, X: Any, offset: Any = None) -> jax.Array:
         """`linear_predictor`, as the mean of `y`: a probability, or the Poisson loss's count."""
-        eta = self.linear_predictor(X, offset)
-        if self.loss == "multinomial":
-            return jax.nn.softmax(eta)
-        return jax.numpy.asarray(FAMILIES.get(self.loss, SQUARED).prediction(eta))
+        return self._rows_first(link_of(self.loss).prediction(self._with_offset(X, offset)))
 
     @exact_numerics
     def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
@@ -57,11 +54,15 @@ class Solution:
 
         The rows come after any alpha or batch axes, and before the multinomial's classes.
         """
+        return self._rows_first(self._with_offset(X, offset))
+
+    def _rows_first(self, values: Any) -> jax.Array:
+        return values.swapaxes(-1, -2) if link_of(self.loss).has_class_axis else values
+
+    def _with_offset(self, X: Any, offset: Any) -> jax.Array:
         eta = self._without_offset(X)
-        n_axes = 2 if self.loss == "multinomial" else 1
-        if (shift := offset_from(offset, eta.shape[-n_axes:])) is not None:
-            eta = eta + shift.astype(eta.dtype)
-        return eta.swapaxes(-1, -n_axes)
+        shift = offset_from(offset, eta.shape[-2 if link_of(self.loss).has_class_axis else -1 :])
+        return eta if shift is None else eta + shift.astype(eta.dtype)
 
     def _without_offset(self, X: Any) -> jax.Array:
         X = as_matrix(X)

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from jaxlasso.api.options import as_real, require_one_of
 from jaxlasso.backend.types import Array
 from jaxlasso.objective.custom import Custom
-from jaxlasso.objective.families import FAMILIES, Family
+from jaxlasso.objective.families import FAMILIES, Family, link_of
 
 LossName = Literal["squared", "logistic", "poisson", "multinomial"]
 LossOption: TypeAlias = LossName | Callable[..., Any]
@@ -30,7 +30,7 @@ def target_from(y: Any, n_rows: int, loss: Any) -> Array:
     if y is None:
         raise ValueError("y is None, which only Moments allow.")
     y = as_real("y", y, None)
-    if loss_name(loss) == "multinomial":
+    if link_of(loss_name(loss)).has_class_axis:
         if y.ndim != 2 or len(y) != n_rows or y.shape[1] < 2:
             raise ValueError(
                 f'With loss="multinomial", y must have shape ({n_rows}, classes), but has shape '

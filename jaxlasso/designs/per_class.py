@@ -115,7 +115,7 @@ class PerClassDesign(RowDesign):
         """Each slot's class. A vacant one is past the last."""
         return features // self.shared.n_features
 
-    def _held(self, features: Array) -> Array:
+    def _shared_features(self, features: Array) -> Array:
         """The shared design's working set."""
         xp, n_columns = namespace(features), self.shared.n_features
         if self._holds_all:
@@ -125,13 +125,17 @@ class PerClassDesign(RowDesign):
     def resized_cache(self, cache: Any, capacity: int) -> Any:
         if not self._holds_all:
             return self.shared.resized_cache(cache, capacity)
-        return self.shared.cache_of(self._held(self.weights)) if cache is None else cache
+        return self.shared.cache_of(self._shared_features(self.weights)) if cache is None else cache
 
     def cached(self, cache: Any, features: Array, slots: Array) -> Any:
-        return cache if self._holds_all else self.shared.cached(cache, self._held(features), slots)
+        return (
+            cache
+            if self._holds_all
+            else self.shared.cached(cache, self._shared_features(features), slots)
+        )
 
     def columns(self, cache: Any, features: Array) -> Columns:
-        xp, held, places = namespace(features), self._held(features), features
+        xp, held, places = namespace(features), self._shared_features(features), features
         if not self._holds_all:
             slots = xp.arange(len(held), dtype="int32")
             places = self.classes_of(features) * len(held) + slots * (features < self.n_features)
@@ -140,7 +144,7 @@ class PerClassDesign(RowDesign):
 
     def held_values(self, cache: Any, features: Array) -> tuple[Array, Array]:
         """The shared design's working set as dense rows, and which of those each slot has."""
-        xp, held = namespace(features), self._held(features)
+        xp, held = namespace(features), self._shared_features(features)
         places = xp.arange(len(features), dtype="int32")
         if self._holds_all:
             places = xp.where(features < self.n_features, features % len(held), len(held))

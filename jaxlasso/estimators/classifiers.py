@@ -172,7 +172,7 @@ class LassoClassifierCV(_CrossValidatedClassifier):
 
     Args:
         cv: A number of stratified, unshuffled folds, a scikit-learn splitter, or pairs of train and
-            test indices. By default there are 5, or as many as the largest class has rows.
+            test indices. By default there are 5, or fewer if no class has that many rows.
         scoring: A scikit-learn scorer or its name, such as `"roc_auc"`. By default the held-out
             deviance is minimised, which is twice the log loss.
     """

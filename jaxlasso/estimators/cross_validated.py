@@ -48,7 +48,7 @@ class LassoCV(_CrossValidatedRegressor):
         cv: A number of unshuffled folds (5 by default), a scikit-learn splitter, or pairs of train
             and test indices.
         scoring: A scikit-learn scorer or its name, such as `"neg_mean_absolute_error"`. By default
-            the held-out deviance is minimised, which for squared error is itself.
+            the held-out deviance is minimised, which for squared error is the mean squared error.
         rule: `"min"` takes the alpha of least mean loss, and `"one_se"` the largest alpha within
             one standard error of that loss.
 

@@ -58,7 +58,7 @@ class _FoldScorer(AlphaScorer):
         self.engine, self.control, self.solves_per_alpha = engine, control, len(folds)
         self.splits = Splits(inputs, folds, engine.run(part_moments, inputs, folds))
         self.inputs, self.scorer = self.splits.whole, scorer
-        self.worst_score = 0.0
+        self.empty_model_score = 0.0
 
     def _fold(self, fold: int, model: Model, alphas: Array) -> tuple[Array, Array]:
         inputs, folds, parts = self.splits.inputs, self.splits.folds, self.splits.parts
@@ -74,14 +74,16 @@ class _FoldScorer(AlphaScorer):
         losses, statuses = (np.stack(values, axis=-1) for values in zip(*results, strict=True))
         if self.scorer is not None and np.isnan(losses).all():
             raise ValueError("scoring gave NaN in every fold. Do their held-out rows lack a class?")
-        self.worst_score = max(self.worst_score, np.nan_to_num(abs(losses[0]), posinf=0).mean())
+        self.empty_model_score = max(
+            self.empty_model_score, np.nan_to_num(abs(losses[0]), posinf=0).mean()
+        )
         return losses, statuses.max(axis=-1)
 
     def worthwhile_gain(self, score: Array) -> Array | float:
         size = abs(float(score))
         if self.inputs.family.has_classes:
             # Where the classes are separable, the loss falls for ever, towards 0.
-            return _WORTHWHILE_SHARE * max(size, self.worst_score)
+            return _WORTHWHILE_SHARE * max(size, self.empty_model_score)
         return _WORTHWHILE_SHARE * size + self.inputs.error_floor * (self.scorer is None)
 
 
@@ -185,8 +187,8 @@ class CrossValidatedEstimator(SearchEstimator):
                 rows = y[:, target] if y.ndim == 2 else y
                 weights = checked_weights(self, sample_weight, n_rows)
                 scorer = HeldOutScorer(self, for_splitter(X), rows, weights, inputs.offset)
-            needs_classes = self.fit_intercept and own.family.is_likelihood
-            usable = _trainable(own, folds) if needs_classes else folds
+            needs_finite_intercept = self.fit_intercept and own.family.is_likelihood
+            usable = _trainable(own, folds) if needs_finite_intercept else folds
             return _FoldScorer(engine, own, usable, self._control(inputs), scorer)
 
         return self._search(engine, inputs, scorer_of)

@@ -13,7 +13,7 @@ from jaxlasso.estimators.invalid import require_allowed_targets, require_finite
 from jaxlasso.estimators.linear import LinearEstimator
 from jaxlasso.estimators.validation import Targets, checked_offset, checked_weights
 from jaxlasso.objective.deviance import deviance_explained
-from jaxlasso.objective.families import FAMILIES, SQUARED
+from jaxlasso.objective.families import link_of
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
@@ -32,7 +32,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
         if loss_name(self.loss) == "multinomial":
             raise ValueError(
                 f'{type(self).__name__} fits each column of y alone. For loss="multinomial", use '
-                "LassoClassifier or another of the classifiers."
+                "a classifier such as LassoClassifier, or lasso_path and information_criterion."
             )
         return super()._targets(y, weights, n_rows)
 
@@ -59,7 +59,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
             offset: One per row, added to the linear predictor. None is 0, whatever `fit` was given.
         """
         eta = self._with_offset(self._linear_predictor(X), offset)
-        return np.asarray(FAMILIES.get(loss_name(self.loss), SQUARED).prediction(eta))
+        return np.asarray(link_of(loss_name(self.loss)).prediction(eta))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of the deviance that is explained, which for squared error is R².
@@ -67,8 +67,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
         That is measured against the best constant, with the same offset. Several targets count
         equally.
         """
-        if loss_name(self.loss) == "squared":
-            return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
+        if self.loss == "squared" and offset is None and self._held_out_offset is None:
+            return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
         eta = self._linear_predictor(X).astype(float)
         etas, base = (self._with_offset(x, offset).reshape(len(eta), -1).T for x in (eta, 0 * eta))
         weights = checked_weights(self, sample_weight, len(eta))

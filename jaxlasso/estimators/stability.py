@@ -132,7 +132,7 @@ class StabilitySelection(SelectorMixin, Estimator):
             raise ValueError("threshold must be above 0.5: at 0.5 there is no bound.")
         if self.l1_ratio == 0:
             raise ValueError("l1_ratio must be above 0: a ridge fit selects nothing.")
-        if inputs.offset is not None and inputs.family.name == "multinomial":
+        if inputs.offset is not None and inputs.family.has_class_axis:
             raise ValueError("One offset for all classes changes nothing. Leave it out.")
         if inputs.n_targets > 1:
             raise ValueError(f"{name} takes one target, but y has {inputs.n_targets} columns.")

@@ -37,8 +37,8 @@ class Sandwich:
     rows: Any
     """The design, in the form that has them."""
     row_variances: PerRow
-    weighted: Scalar
-    """Whether the weights are unequal."""
+    always_applies: Scalar
+    """Whether every estimate gets it, as when the weights are unequal."""
     too_few: Scalar
     """An estimate that rests on fewer rows gets the cautious error."""
 
@@ -62,12 +62,10 @@ class Noise:
             # With no residuals, take the classical variance times the largest weight over the mean.
             return cls(variance * inputs.X.heaviest * data.n_rows / data.weight, fit.df, None)
 
-        rows: Any
-        rows, loss = data.most_exact
+        rows, residual = _residual_of(data, fit)
         counted, weighted = rows.weights > 0, xp.any(False)
         if inputs.sample_weight is not None:
             weighted = has_unequal_weights(rows.weights)
-        residual = xp.where(counted, loss.residual(rows.apply(fit.coef)), 0)
         not_normal = _is_not_normal(residual, counted) & cautious
         if known(~weighted & ~not_normal):
             return cls(variance, fit.df, None)
@@ -81,11 +79,8 @@ class Noise:
 
     def at_least_sandwich(self, data: Data, fit: LeastSquares, applies: Array) -> Self:
         """The same, but never below the sandwich error of `fit`, if that `applies`."""
-        rows: Any
-        rows, loss = data.most_exact
-        xp = namespace(applies)
-        residual = xp.where(rows.weights > 0, loss.residual(rows.apply(fit.coef)), 0)
-        too_few = xp.where(applies, xp.inf, 0)
+        rows, residual = _residual_of(data, fit)
+        too_few = namespace(applies).where(applies, float("inf"), 0)
         return replace(
             self, sandwich=Sandwich(rows, _left_out(data, fit, residual), applies, too_few)
         )
@@ -114,9 +109,16 @@ class Noise:
 
         robust, rests_on = map_in_chunks(of_chunk, xp.arange(len(variance), dtype="int32"), _CHUNK)
         few = rests_on < sandwich.too_few
-        own = xp.where(sandwich.weighted, robust, variance)
+        own = xp.where(sandwich.always_applies, robust, variance)
         own = xp.where(few, xp.maximum(robust, variance), own)
-        return own**0.5, xp.where(sandwich.weighted | few, xp.clip(rests_on, 1, df), df)
+        return own**0.5, xp.where(sandwich.always_applies | few, xp.clip(rests_on, 1, df), df)
+
+
+def _residual_of(data: Data, fit: LeastSquares) -> tuple[Any, Array]:
+    """The design in the form that has rows, and the residual in those that count."""
+    rows: Any
+    rows, loss = data.most_exact
+    return rows, namespace(fit.df).where(rows.weights > 0, loss.residual(rows.apply(fit.coef)), 0)
 
 
 def has_unequal_weights(weights: Array) -> Any:

@@ -32,7 +32,7 @@ class Inference:
 
     Attributes:
         method: `"debiased"`, whose p-values and intervals allow for the search over all features,
-            or `"refit"`: least squares on the selected ones, which takes the selection as right.
+            or `"refit"`: the unpenalised fit on those selected, which takes the selection as right.
         coef: The estimates, free of the penalty's shrinkage.
         stderr: Their standard errors. Infinite where the data cannot tell features apart.
         tvalues: Their t statistics.
@@ -41,7 +41,7 @@ class Inference:
         conf_int: Confidence intervals, of shape `(features, 2)`.
         aliased: True for a feature that is a copy or a combination of others, as a dummy may be.
             The data cannot say which of those has the effect.
-        intercept: The least-squares intercept. This and the next five are NaN without one, and if
+        intercept: The unpenalised intercept. This and the next five are NaN without one, and if
             debiasing had too few rows to fit all features.
         intercept_stderr: Its standard error.
         intercept_tvalue: Its t statistic.
@@ -51,7 +51,7 @@ class Inference:
         level: The share of the intervals that should cover.
         n_obs: The number of rows of positive weight.
         n_searched: The number of features that were neither constant nor excluded.
-        n_fitted: The number of features in the least-squares fit that the noise is estimated from.
+        n_fitted: The number of features in the unpenalised fit that the noise is estimated from.
         df_resid: `n_obs` less that fit's rank. Standard errors need it to be positive.
         residual_std: The estimated standard deviation of the noise. For the logistic and Poisson
             losses, the root of the dispersion: 1 where the loss's own variance is used.

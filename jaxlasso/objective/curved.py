@@ -1,7 +1,7 @@
 """Any loss but squared error, whose curvature changes with the fit.
 
 Its intercept is always the best one for the fitted values. So, as with centred data under squared
-error, the solvers see a function of the coefficients alone, and a residual whose mean is 0.
+error, the solvers optimise only the coefficients, and see a residual whose mean is 0.
 """
 
 import functools
@@ -63,13 +63,26 @@ class CurvedLoss(Loss):
         cls, family: Family, y: Array, offset: Array | None, weights: Array, has_intercept: bool
     ) -> tuple[Self, Array]:
         """The loss, which still lacks its `null_correlation`, and the residual of no features."""
-        xp, unknown = namespace(y), None
+        xp = namespace(y)
+        to_come: Any = None
         zeros, guess = xp.zeros_like(y), xp.zeros(y.shape[:-1], y.dtype)
         if has_intercept and offset is not None:
             guess -= offset @ weights
         baseline = family.least_loss(y) @ weights
-        fields: Any = guess, y, unknown, unknown, family, weights, offset, baseline, *[unknown] * 3
-        loss = cls(*fields, has_intercept)  # type: ignore[call-arg]
+        loss = cls(
+            null_intercept=guess,
+            target=y,
+            null_value=to_come,
+            null_correlation=to_come,
+            family=family,
+            weights=weights,
+            offset=offset,
+            baseline=baseline,
+            null_curvature=to_come,
+            null_residual_size=to_come,
+            null_size=to_come,
+            has_intercept=has_intercept,
+        )
         null = loss.expanded(zeros.ravel())
 
         squares, value = loss.mean_square(null.residual), xp.maximum(null.value, 0)
@@ -82,7 +95,8 @@ class CurvedLoss(Loss):
             loss = replace(loss, baseline=baseline + null.value - value)
         eta = loss._predictor(zeros) + null.intercept[..., None]
         # A residual over the curvature is in the units of `eta`. `exp` adds a rounding of its own.
-        size = root(loss.mean_square(eta)) + root(squares) / curvature + family.is_likelihood
+        size = root(loss.mean_square(eta)) + root(squares) / curvature
+        size += 1 if family.is_likelihood else 0
         loss = replace(
             loss,
             null_intercept=null.intercept,
@@ -114,6 +128,11 @@ class CurvedLoss(Loss):
     def hessian(self, columns: Any, curvature: Curvature) -> Reweighted:
         return Reweighted.of(columns, curvature, self.has_intercept)
 
+    def hessian_at(self, columns: Any, expansion: Expansion) -> Reweighted:
+        return self.hessian(
+            columns, self.curvature_from(expansion.curvature + self.least_curvature)
+        )
+
     def _predictor(self, fitted: Array) -> Array:
         eta = fitted.reshape(self.target.shape)
         return eta if self.offset is None else eta + self.offset
@@ -129,7 +148,9 @@ class CurvedLoss(Loss):
     def _search(self, eta: Array, guess: Array, tolerance: Any = 0) -> intercepts.Trial:
         guess = self.family.intercept_guess(eta, self.target, self.weights, guess)
         # A user's loss may have any units, and kinks in its derivative.
-        tolerance = tolerance / (1 + tolerance / _INTERCEPT_REACH) * self.family.is_likelihood
+        tolerance = namespace(eta).minimum(
+            tolerance, _INTERCEPT_REACH if self.family.is_likelihood else 0
+        )
         return intercepts.search(functools.partial(self._derivatives, eta), guess, tolerance)
 
     def intercept_move(self, expansion: Expansion, change: Array) -> Any:
@@ -193,7 +214,8 @@ class CurvedLoss(Loss):
         return of_one(coef) if coef.ndim == 1 else stack_map(of_one, coef)
 
     def dual_gap(self, evaluation: Evaluation, scale: Any) -> Array:
-        # It is convex in `scale`, and is a divergence that Pearson's statistic bounds.
+        # The gap is convex in `scale`, so at most `(1 - scale) * value`. It is also a divergence,
+        # which Pearson's statistic bounds.
         xp, shortfall = namespace(scale), 1 - scale
         bound = shortfall * xp.abs(evaluation.value)
         if evaluation.pearson is None:

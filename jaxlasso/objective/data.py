@@ -108,7 +108,7 @@ def data_from_rows(
             offset = finite_where_ignored(offset, weights)
         loss, residual = CurvedLoss.of(family, y, offset, weights, fit_intercept)
     design, correlation = _design_of(X, residual, weights, fit_intercept, weighted)
-    if not family.is_squared and y.ndim == 2:
+    if family.has_class_axis:
         design, correlation = PerClassDesign.of(design, len(y)), correlation.ravel()
     loss = replace(loss, null_correlation=correlation)
     return Data(design, loss, None, weight, n_rows, valid & _is_finite(design, loss), fit_intercept)

@@ -1,4 +1,4 @@
-"""Scoring fitted models by their deviance: twice their loss, less that of a perfect fit."""
+"""The deviance of fitted models: twice the amount by which their loss exceeds a perfect fit's."""
 
 import math
 
@@ -38,7 +38,7 @@ def mean_deviance(
     offset = 0 * y if offset is None else finite_where_ignored(offset, weights)
     coef = coef.reshape(-1, coef.shape[-1])
     if type(X) is np.ndarray or (on_host(y) and isinstance(X, HostSparse)):
-        # Few columns ever enter a path. A user's loss may close over a value for each row.
+        # Drop unused columns, but never rows: a user's loss may close over a value for each.
         entered = np.flatnonzero(coef.any(0))
         X, coef = (
             X.columns(entered) if isinstance(X, HostSparse) else X[:, entered],

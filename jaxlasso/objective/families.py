@@ -18,6 +18,7 @@ class Family:
     is_likelihood: ClassVar[bool] = False
     """Whether it has an exponential link, so that `eta` has no units and curvature is variance."""
     has_classes: ClassVar[bool] = False
+    has_class_axis: ClassVar[bool] = False
     targets: ClassVar[str] = "finite"
     """What `allows` asks of `y`."""
 
@@ -131,6 +132,7 @@ class Multinomial(Family):
     name: ClassVar[str] = "multinomial"
     is_likelihood: ClassVar[bool] = True
     has_classes: ClassVar[bool] = True
+    has_class_axis: ClassVar[bool] = True
     targets: ClassVar[str] = "shares of the classes, which sum to 1 in each row"
 
     def loss(self, eta: Array, y: Array) -> Array:
@@ -160,3 +162,8 @@ class Multinomial(Family):
 
 SQUARED = Family()
 FAMILIES = {family.name: family for family in (SQUARED, Logistic(), Poisson(), Multinomial())}
+
+
+def link_of(loss: str) -> Family:
+    """The family that makes predictions for a loss of this name. A function's are `eta` itself."""
+    return FAMILIES.get(loss, SQUARED)

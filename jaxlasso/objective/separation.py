@@ -16,7 +16,7 @@ from jaxlasso.objective.problem import Problem
 _SATURATED = 10
 
 PERFECT_FIT = 1e-6
-"""A loss below this in every row puts each beyond that, on its own class's side."""
+"""A row with a loss below this has log odds beyond `_SATURATED`, on its own class's side."""
 
 
 def is_separated(loss: CurvedLoss, value: Array, penalty: Array) -> Any:

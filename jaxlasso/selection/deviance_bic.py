@@ -1,5 +1,7 @@
 """The default criterion for a likelihood: an extended BIC, on the refit of each support."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxlasso.api import tape
@@ -16,6 +18,11 @@ from jaxlasso.inference.linearised import (
 )
 from jaxlasso.objective.data import Data
 from jaxlasso.selection.g_prior import search_cost, shrinkage_cost
+
+
+class _Progress(NamedTuple):
+    best_score: Array
+    last_refit: Array
 
 
 def deviance_bic(
@@ -38,21 +45,22 @@ def deviance_bic(
     scale = n / tape.unrecorded(lambda: _dispersion(inputs, data, candidates | free, free))
     as_fitted = deviance + 2 * alpha * abs(coef).sum(-1)
 
-    def refit(last: tuple[Array, Array], model: tuple) -> tuple[tuple[Array, Array], Array]:
-        (best, previous), (own, is_new, cost, unrefitted) = last, model
+    def refit(progress: _Progress, model: tuple) -> tuple[_Progress, Array]:
+        own, is_new, cost, unrefitted = model
 
         def objective() -> Array:
             fit = refitted(data, (own != 0) | free, alpha, own).coef[0]
             return 2 * (data.loss.evaluate(data.design, fit)[1].value + alpha * abs(fit).sum())
 
-        # Neighbours on a path often share their support.
-        value = cond(is_new & (cost < best), objective, lambda: xp.where(is_new, np.inf, previous))
+        could_win = is_new & (cost < progress.best_score)
+        value = cond(could_win, objective, lambda: xp.where(is_new, np.inf, progress.last_refit))
         value = xp.minimum(value, unrefitted)
-        return (xp.fmin(best, scale * value + cost), value), value
+        return _Progress(xp.fmin(progress.best_score, scale * value + cost), value), value
 
+    # Neighbours on a path often share their support.
     is_new = xp.append(True, (supports[1:] != supports[:-1]).any(-1))
-    start, models = (xp.asarray(np.inf), xp.asarray(np.inf)), (coef, is_new, costs, as_fitted)
-    refits = tape.unrecorded(lambda: scan(refit, start, models)[1])
+    start = _Progress(xp.asarray(np.inf), xp.asarray(np.inf))
+    refits = tape.unrecorded(lambda: scan(refit, start, (coef, is_new, costs, as_fitted))[1])
     shrinkage = xp.log1p(xp.maximum(scale * (as_fitted - refits), 0))
     return scale * (refits - 2 * data.loss.null_value) + costs + shrinkage_cost(shrinkage)
 

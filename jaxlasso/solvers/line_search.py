@@ -26,6 +26,12 @@ class Position(NamedTuple):
     expansion: Expansion
 
 
+class _Trial(NamedTuple):
+    position: Position
+    length: Any
+    is_worse: Any
+
+
 def line_search(
     loss: CurvedLoss,
     columns: Columns,
@@ -46,7 +52,7 @@ def line_search(
     intercept_move = loss.intercept_move(expansion, fitted - start.fitted)
     tolerance = _INTERCEPT_SHARE * peak(target - start.coef)
 
-    def tried(length: Array) -> tuple[Position, Array, Array]:
+    def tried(length: Array) -> _Trial:
         coef, own = target, fitted
         if not known(length == 1):
             # Measured from the target, so that a whole step has its exact zeros.
@@ -54,13 +60,14 @@ def line_search(
             own = fitted + (1 - length) * (start.fitted - fitted)
         guess = expansion.intercept + length * intercept_move
         new = loss.expanded(own, guess, differentiable=False, tolerance=length * tolerance)
-        return Position(coef, own, new), length, ~(new.value + penalty.value(coef) <= allowed)
+        is_worse = ~(new.value + penalty.value(coef) <= allowed)
+        return _Trial(Position(coef, own, new), length, is_worse)
 
     shortest = choose(is_all_or_nothing, 1.0, _SHORTEST)
-    untried: Any = start, target.dtype.type(1 / _SHRINKAGE), np.True_
+    untried = _Trial(start, target.dtype.type(1 / _SHRINKAGE), np.True_)
     position, length, is_worse = while_loop(
-        lambda trial: trial[2] & (trial[1] > shortest),
-        lambda trial: tried(_SHRINKAGE * trial[1]),
+        lambda trial: trial.is_worse & (trial.length > shortest),
+        lambda trial: tried(_SHRINKAGE * trial.length),
         untried,
     )
     return choose(is_worse, start, position), length * ~is_worse

@@ -14,21 +14,22 @@ from jaxlasso.backend.types import Array, Scalar, pytree, replace
 from jaxlasso.objective.optimality import Sensitivity
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
-from jaxlasso.solvers.newton_steps import Aim, Descent, Model, descend
+from jaxlasso.solvers.newton_state import Aim, Descent, QuadraticModel
+from jaxlasso.solvers.newton_steps import descend
 from jaxlasso.solvers.plan import Stage
 from jaxlasso.solvers.working_set import Proposal, Task, WorkingSet
 
 
 @pytree
 class NewtonSet(WorkingSet):
-    model: Model
+    model: QuadraticModel
     is_lacking: Scalar
     """Whether a feature outside the set is known to violate."""
 
     @classmethod
     def around(cls, kind: Any, problem: Problem, stage: Stage, previous: Any) -> "NewtonSet":
         """The set for a new stage, whose inner solver is of that `kind`."""
-        model = Model.of_no_features(problem) if previous is None else previous.model
+        model = QuadraticModel.of_no_features(problem) if previous is None else previous.model
         inner = kind.start(problem, stage, model.inner)
         return cls(inner.features, replace(model, inner=inner), namespace(model.unit).any(False))
 
@@ -45,11 +46,15 @@ class NewtonSet(WorkingSet):
         candidates: Candidates | None,
     ) -> tuple[Self, Any]:
         model = self.model
-        inner, _ = model.inner.rebuilt_if_needed(model.of(problem), stage, alpha, stale, candidates)
+        inner, _ = model.inner.rebuilt_if_needed(
+            model.as_problem(problem), stage, alpha, stale, candidates
+        )
         return self._holding(inner, alpha=namespace(alpha).maximum(model.alpha, alpha)), 0.0
 
     def selected(self, problem: Problem, stage: Stage, candidates: Candidates) -> Self:
-        result = self._holding(self.model.inner.selected(self.model.of(problem), stage, candidates))
+        result = self._holding(
+            self.model.inner.selected(self.model.as_problem(problem), stage, candidates)
+        )
         if len(problem.alpha) > 1 or stage.method == "products":
             return result
         is_lacking = candidates.best_outside(result.features) > candidates.alpha
@@ -68,8 +73,8 @@ class NewtonSet(WorkingSet):
             evaluation = loss.evaluation(expansion, state.correlation, unit)
             # With every feature in the set, no pass over X will need the residual.
             residual = None if stage.complete else expansion.residual
-            error = xp.where(is_above, loss.size(coef), state.bound)
-            return state, (coef, residual, evaluation, error, state.amplification)
+            error = xp.where(is_above, loss.size(coef), state.accuracy.bound)
+            return state, (coef, residual, evaluation, error, state.accuracy.amplification)
 
         is_wanted = xp.arange(len(task.alphas), dtype="int32") < task.n_alphas
         is_above = (task.thresholds != task.penalty.thresholds).any(-1)

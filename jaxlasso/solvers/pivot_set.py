@@ -28,7 +28,7 @@ from jaxlasso.backend.indexing import (
     with_rows_and_columns,
 )
 from jaxlasso.backend.kernels import compiled_for_numpy
-from jaxlasso.backend.reductions import count, maximum, peak, reduced
+from jaxlasso.backend.reductions import count, maximum, reduced
 from jaxlasso.backend.types import Array, PerSlot, Scalar, abs, assert_shapes, pytree, replace
 from jaxlasso.designs.base import Columns
 from jaxlasso.objective.losses import Evaluation
@@ -38,7 +38,7 @@ from jaxlasso.solvers import block_pivots, homotopy
 from jaxlasso.solvers.candidates import Candidates, batch_size
 from jaxlasso.solvers.plan import Stage, compiled_capacity, prefers_blocks, run_length
 from jaxlasso.solvers.tableau import Tableau, newton_step, pivoted_on, pivoted_rows
-from jaxlasso.solvers.working_set import Judge, Proposal, Task, WorkingSet
+from jaxlasso.solvers.working_set import ModelStep, Proposal, StepFromImbalance, Task, WorkingSet
 
 # The tableau's ridge term serves down to this share of its alpha. Below, iterating on it is slow.
 _RIDGE_REACH = 0.5
@@ -289,7 +289,9 @@ class PivotSet(WorkingSet):
             worn=np.False_,
         )
 
-    def stepped(self, model: Problem, stage: Stage, task: Task) -> tuple[Self, Array, Judge]:
+    def stepped(
+        self, model: Problem, stage: Stage, task: Task
+    ) -> tuple[Self, Array, StepFromImbalance]:
         if not known(self.sign.any()):
             # With nothing pivoted, the tableau is the Gram matrix, and leads back to 0.
             at_zero = task.correlation + self.tableau @ task.coef
@@ -298,18 +300,19 @@ class PivotSet(WorkingSet):
             task = task._replace(null_correlation=at_zero)
         answers = self._answers(model, stage, task)
         solved = self._after(model, stage, answers, maximum(_amplifications(answers)), 0)[0]
-        return solved, answers.coef[0], solved.judge(stage)
+        return solved, answers.coef[0], solved.step_from(stage)
 
-    def judge(self, stage: Stage) -> Judge:
+    def step_from(self, stage: Stage) -> StepFromImbalance:
         """That of the tableau as it stands."""
 
-        def judged(imbalance: Array) -> tuple[Array, Array, Array]:
+        def step(imbalance: Array) -> ModelStep:
             xp, change = namespace(imbalance), self._newton_step(stage, imbalance)
-            step = peak(xp.maximum(abs(change * self.sign), abs(imbalance)))
-            amplification = xp.maximum(maximum(-self.tableau.diagonal()), 1)
-            return choose(self.worn, np.inf, step), amplification, change
+            vectors = abs(imbalance), abs(change * self.sign), -self.tableau.diagonal()
+            unbalanced, length, amplification = reduced(vectors)
+            length = choose(self.worn, np.inf, xp.maximum(length, unbalanced))
+            return ModelStep(unbalanced, length, xp.maximum(amplification, 1), change)
 
-        return judged
+        return step
 
     def _newton_step(self, stage: Stage, imbalance: Array) -> Array:
         def step_at(size: int) -> Array:

@@ -198,7 +198,7 @@ def hessian_cost(n_rows: int, n_slots: Any) -> Any:
     return 2 + products / (_NEWTON_STEP_COST + _PASS_COST * n_rows * n_slots)
 
 
-def newton_steps(stage: Stage) -> int:
+def max_newton_steps(stage: Stage) -> int:
     """The most for one alpha in a round. A step by products costs more than the rest of one."""
     return 1 if stage.method == "products" else _MAX_NEWTON_STEPS
 

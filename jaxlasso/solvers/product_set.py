@@ -20,7 +20,7 @@ from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
 from jaxlasso.solvers.plan import Stage
 from jaxlasso.solvers.steps import Iterate, Objective, proximal_gradient_step
-from jaxlasso.solvers.working_set import Judge, Proposal, Task, WorkingSet
+from jaxlasso.solvers.working_set import ModelStep, Proposal, StepFromImbalance, Task, WorkingSet
 
 # Features beyond twice the support that a round looks at. More save rounds, and slow each step.
 _MIN_CANDIDATES = 1024
@@ -70,10 +70,10 @@ class ProductSet(WorkingSet):
 
     def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
         design = self.columns(problem, stage)
-        solved, coef, judge = self._after_step(problem, design, task, least_reduction=0)
+        solved, coef, step_from = self._after_step(problem, design, task, least_reduction=0)
 
         def sensitivity(imbalance: Array) -> Sensitivity:
-            step, amplification, _ = judge(imbalance[0])
+            _, step, amplification, _ = step_from(imbalance[0])
             return Sensitivity(
                 step[None], amplification[None], task.penalty.curvature + 0 * imbalance
             )
@@ -81,7 +81,9 @@ class ProductSet(WorkingSet):
         residual, evaluation = problem.loss.evaluate(design, coef[None])
         return solved, Proposal(coef[None], residual, evaluation, sensitivity)
 
-    def stepped(self, model: Problem, stage: Stage, task: Task) -> tuple[Self, Array, Judge]:
+    def stepped(
+        self, model: Problem, stage: Stage, task: Task
+    ) -> tuple[Self, Array, StepFromImbalance]:
         # The model itself is off by about the square of the imbalance.
         unbalanced = peak(imbalance(task.penalty, task.coef, task.correlation)[0])
         reduction = namespace(unbalanced).minimum(unbalanced / model.loss.size(task.coef), 1)
@@ -89,7 +91,7 @@ class ProductSet(WorkingSet):
 
     def _after_step(
         self, problem: Problem, design: Design, task: Task, least_reduction: Any
-    ) -> tuple[Self, Array, Judge]:
+    ) -> tuple[Self, Array, StepFromImbalance]:
         xp, loss, penalty = namespace(task.coef), problem.loss, task.penalty.row(0)
         objective, start = Objective(design, loss, penalty), task.coef
         ridges, support = (
@@ -116,16 +118,16 @@ class ProductSet(WorkingSet):
         is_same = ~task.is_first & (n_changes == 0)
         flattest = xp.minimum(xp.minimum(met, inverse.flattest), choose(is_same, self.flattest, 1))
 
-        def judge(imbalance: Array) -> tuple[Array, Array, None]:
+        def step_from(imbalance: Array) -> ModelStep:
             unbalanced, size = peak(imbalance), loss.size(coef)
             step = _CURVATURE_DOUBT * unbalanced / flattest
             if not known(step < RESOLUTION * peak(coef)):
                 doubt = 1 + _CURVATURE_DOUBT * inverse.excess / flattest
                 step = xp.minimum(step, doubt * peak(inverse.apply(design, imbalance)))
             step = xp.where(unbalanced <= _UNBALANCED * size, step, xp.maximum(step, size))
-            return step, 1 / flattest, None
+            return ModelStep(unbalanced, step, 1 / flattest, None)
 
-        return replace(self, flattest=flattest), coef, judge
+        return replace(self, flattest=flattest), coef, step_from
 
 
 def _descended(objective: Objective, coef: Array) -> Iterate:

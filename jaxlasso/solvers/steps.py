@@ -67,8 +67,7 @@ def gap_at(objective: Objective, state: Iterate) -> Array:
     else:
         expansion = loss.expanded(design.apply(coef))
         evaluation = loss.evaluation(expansion, state.correlation, loss.null_curvature)
-        curvature = loss.curvature_from(expansion.curvature + loss.least_curvature)
-        hessian = loss.hessian(design, curvature)
+        hessian = loss.hessian_at(design, expansion)
     free = penalty.movable(coef) & penalty.free
     tilt = free * state.correlation
 

@@ -58,8 +58,7 @@ def _newton_sweep(objective: Objective, state: Iterate) -> Iterate:
     """A sweep over the loss's quadratic model, as in glmnet, shortened until it descends."""
     loss, fitted = objective.loss, objective.design.apply(state.coef)
     start = Position(state.coef, fitted, loss.expanded(fitted))
-    curvature = loss.curvature_from(start.expansion.curvature + loss.least_curvature)
-    _, coef = _each_in_turn(objective, state, loss.hessian(objective.design, curvature))
+    _, coef = _each_in_turn(objective, state, loss.hessian_at(objective.design, start.expansion))
     # The length is one of a fixed set, so the search for it has no derivative.
     fixed = lax.stop_gradient((loss, objective.design, objective.penalty, start, coef))
     length = line_search(*fixed, lax.stop_gradient(loss.size(state.coef)))[1]

@@ -50,8 +50,20 @@ class Proposal(NamedTuple):
     """Of the true imbalance at `coef`."""
 
 
-Judge = Callable[[Array], tuple[Array, Array, Array | None]]
-"""For the imbalance at one alpha: `Sensitivity`'s step and amplification, and `newton_step`."""
+class ModelStep(NamedTuple):
+    """What an inner solver's Hessian says of an imbalance at one alpha."""
+
+    unbalanced: Array
+    """The imbalance's largest entry."""
+    length: Array
+    """That of the Newton step which cancels it."""
+    amplification: Array
+    """As in `Sensitivity`."""
+    change: Array | None
+    """The tableau's `newton_step`, if there is a tableau."""
+
+
+StepFromImbalance = Callable[[Array], ModelStep]
 
 
 @pytree
@@ -96,6 +108,8 @@ class WorkingSet:
         """The same features under a model with another Gram matrix, ready to start from `coef`."""
         return self
 
-    def stepped(self, model: Problem, stage: Stage, task: Task) -> tuple[Self, Array, Judge]:
-        """`solved` at one alpha, without the evaluation: the set, the answer, and its judge."""
+    def stepped(
+        self, model: Problem, stage: Stage, task: Task
+    ) -> tuple[Self, Array, StepFromImbalance]:
+        """`solved` at one alpha, without the evaluation: the set, the answer, and its next step."""
         raise NotImplementedError

@@ -191,8 +191,9 @@ def test_the_score_is_the_deviance_explained():
         for column, predicted in zip((y, y[::-1]), model.predict(X).T, strict=True)
     ]
     assert model.score(X, np.c_[y, y[::-1]], weights) == pytest.approx(np.mean(shares))
-    empty = jl.Lasso(1e3, loss="poisson").fit(X, y, offset=offset)
-    assert empty.score(X, y, offset=offset) == pytest.approx(0, abs=1e-12)
+    for loss in ("poisson", "squared"):
+        empty = jl.Lasso(1e3, loss=loss).fit(X, y, offset=offset)
+        assert empty.score(X, y, offset=offset) == pytest.approx(0, abs=1e-12)
     squared = jl.Lasso(0.1, loss=optax.l2_loss).fit(X, y)
     assert squared.score(X, y) == pytest.approx(jl.Lasso(0.1).fit(X, y).score(X, y))
 

@@ -14,7 +14,7 @@ from sklearn.base import clone
 import jaxlasso as jl
 from jaxlasso.designs import forms
 from jaxlasso.estimators import validation
-from tests import oracles
+from tests import loss_oracles, oracles
 from tests.compilations import count_compilations
 from tests.datasets import H_Y, H, simulated
 
@@ -149,6 +149,15 @@ def test_a_fit_on_the_gpu(shape, form, dtype):
     assert model.coef_.dtype == dtype
     oracles.assert_coef_close(X, model.coef_, oracles.exact_adaptive_lasso(X, y, 0.01)[0], 2e-4)
     assert b"jax." not in pickle.dumps(model, protocol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_classifier_on_the_gpu(n_classes, dtype):
+    X, y = loss_oracles.drawn("multinomial", 80, 250, dtype=dtype, n_classes=n_classes)
+    model = jl.AdaptiveLassoClassifier(1e-3, device="cuda").fit(X, y.argmax(1))
+    on_host = clone(model).set_params(device="cpu").fit(X, y.argmax(1))
+    np.testing.assert_allclose(model.predict_proba(X), on_host.predict_proba(X), atol=1e-4)
 
 
 @pytest.mark.gpu

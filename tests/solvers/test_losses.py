@@ -112,6 +112,7 @@ def test_separable_classes_have_an_optimum_only_under_a_penalty(shape):
     ):
         assert (solution.status == jl.Status.NO_OPTIMUM).all()
         assert solution.n_iter.max() < 50
+    assert np.isnan(jl.alpha_max(X, y, loss="logistic", penalty_weights=free))
 
 
 @pytest.mark.parametrize("tol", [0.5, 1e-4, 1e-8])
