@@ -10,6 +10,10 @@ from pathlib import Path
 ROOT = Path(__file__).parent
 # These pin old versions of their dependencies, but run with current ones.
 LOOSE_PEERS = ["adelie", "python-glmnet"]
+PYTHON = (3, 15)
+# The last for which every peer has a build. There jaxlasso runs from this folder, uninstalled.
+PEERS_PYTHON = (3, 12)
+WITH_PEERS = ["-r", "pyproject.toml", "--extra", "notebook", "--group", "benchmark"]
 
 # Task: what to install, and the modules to run. Further arguments go to the last of them.
 TASKS = {
@@ -20,8 +24,8 @@ TASKS = {
         [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]],
     ),
     "docs": (["-e", ".", "--group", "docs"], [["mkdocs", "build", "--strict", "--quiet"]]),
-    "benchmark": (["-e", ".[notebook]", "--group", "benchmark"], [["benchmarks"]]),
-    "resources": (["-e", ".", "--group", "benchmark"], [["benchmarks.resources"]]),
+    "benchmark": (WITH_PEERS, [["benchmarks"]]),
+    "resources": (WITH_PEERS, [["benchmarks.resources"]]),
     "rates": (["-e", "."], [["benchmarks.rates"]]),
     "loss-rates": (["-e", "."], [["benchmarks.loss_rates"]]),
     "zou": (["-e", "."], [["benchmarks.zou"]]),
@@ -36,8 +40,12 @@ def main():
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     options = parser.parse_args()
-    if sys.version_info < (3, 11):  # noqa: UP036
-        parser.error("jaxlasso needs Python 3.11 or later")
+    requirements, commands = TASKS[options.task]
+    if requirements is WITH_PEERS:
+        if sys.version_info[:2] != PEERS_PYTHON:
+            parser.error("the peers need Python {}.{}".format(*PEERS_PYTHON))
+    elif sys.version_info < PYTHON:
+        parser.error("jaxlasso needs Python {}.{} or later".format(*PYTHON))
 
     folder = ROOT / ".venv-{}.{}".format(*sys.version_info)
     python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
@@ -49,7 +57,6 @@ def main():
     if not folder.exists():
         venv.create(folder, with_pip=True)
     run("pip", "install", "--quiet", "uv")
-    requirements, commands = TASKS[options.task]
     run("uv", "pip", "install", "--quiet", *requirements, *options.also)
     if options.task == "benchmark":
         run("uv", "pip", "install", "--quiet", "--no-deps", *LOOSE_PEERS)

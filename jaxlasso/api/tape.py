@@ -6,11 +6,9 @@ Derivatives come from that second run: see `derivatives.py`.
 import contextvars
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from jaxlasso.backend.flow import stack_map
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass
@@ -22,7 +20,7 @@ class _Tape:
 _tape: contextvars.ContextVar[_Tape | None] = contextvars.ContextVar("tape", default=None)
 
 
-def _playing(tape: _Tape | None, function: Callable[[], T]) -> T:
+def _playing[T](tape: _Tape | None, function: Callable[[], T]) -> T:
     token = _tape.set(tape)
     try:
         return function()
@@ -30,17 +28,17 @@ def _playing(tape: _Tape | None, function: Callable[[], T]) -> T:
         _tape.reset(token)
 
 
-def record(function: Callable[[], T]) -> tuple[T, list]:
+def record[T](function: Callable[[], T]) -> tuple[T, list]:
     """The result of `function`, and the entries that it notes."""
     tape = _Tape([], replaying=False)
     return _playing(tape, function), tape.entries
 
 
-def replay(function: Callable[[], T], entries: list) -> T:
+def replay[T](function: Callable[[], T], entries: list) -> T:
     return _playing(_Tape(list(entries), replaying=True), function)
 
 
-def unrecorded(function: Callable[[], T]) -> T:
+def unrecorded[T](function: Callable[[], T]) -> T:
     """Run `function`, whose solves will never be replayed."""
     return _playing(None, function)
 
@@ -62,7 +60,7 @@ def recall() -> Any:
     return tape.entries.pop(0)
 
 
-def map_solves(function: Callable[[Any], T], items: Any) -> T:
+def map_solves[T](function: Callable[[Any], T], items: Any) -> T:
     """`stack_map`, for a `function` that solves."""
     if _tape.get() is None:
         return stack_map(function, items)

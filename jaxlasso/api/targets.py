@@ -1,7 +1,7 @@
 """The `loss`, `y` and `offset` arguments, which must suit each other."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from jaxlasso.api.options import as_real, require_one_of
 from jaxlasso.backend.types import Array
@@ -9,7 +9,7 @@ from jaxlasso.objective.custom import Custom
 from jaxlasso.objective.families import FAMILIES, Family, link_of
 
 LossName = Literal["squared", "logistic", "poisson", "multinomial"]
-LossOption: TypeAlias = LossName | Callable[..., Any]
+type LossOption = LossName | Callable[..., Any]
 
 
 def loss_name(loss: Any) -> str:

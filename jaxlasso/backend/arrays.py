@@ -4,16 +4,13 @@ import functools
 import math
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlasso.backend.types import Array
-
-T = TypeVar("T")
-P = ParamSpec("P")
 
 _HOST_TYPES = (np.ndarray, np.generic, bool, int, float)
 # XLA shares a NumPy buffer that is aligned to this many bytes, and copies any other, slowly.
@@ -36,7 +33,7 @@ def namespace(array: Any) -> ModuleType:
     return np if isinstance(array, _HOST_TYPES) else jnp
 
 
-def exact_numerics(function: Callable[P, T], *, cpu_only: bool = False) -> Callable[P, T]:
+def exact_numerics[**P, T](function: Callable[P, T], *, cpu_only: bool = False) -> Callable[P, T]:
     """Trace `function` without TF32, and unaffected by the caller's promotion rules."""
 
     @functools.wraps(function)
@@ -64,7 +61,7 @@ def huge(dtype: Any) -> float:
     return float(np.finfo(dtype).max) ** 0.5 / 2
 
 
-def as_type(tree: T, dtype: Any) -> T:
+def as_type[T](tree: T, dtype: Any) -> T:
     """`tree` with its floating-point arrays in `dtype`."""
 
     def converted(leaf: Any) -> Any:
@@ -102,7 +99,7 @@ def shareable(array: np.ndarray, shape: tuple[int, ...] | None = None) -> np.nda
     return result
 
 
-class cached_on_host(functools.cached_property[T]):
+class cached_on_host[T](functools.cached_property[T]):
     """A property that is computed once for NumPy data. A tracer must not outlive its trace."""
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:

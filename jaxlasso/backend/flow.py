@@ -3,7 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,10 @@ from jaxlasso.backend.arrays import exact_numerics, is_traced, on_host
 from jaxlasso.backend.indexing import in_chunks, padded
 from jaxlasso.backend.types import Array, pytree, static
 
-T = TypeVar("T")
-P = ParamSpec("P")
-
 _PROGRAMS: list[Any] = []
 
 
-def program(function: Callable[..., T], **options: Any) -> Callable[..., T]:
+def program[T](function: Callable[..., T], **options: Any) -> Callable[..., T]:
     """`jax.jit`, on a list from which `forget_programs` can drop what it compiled."""
     _PROGRAMS.append(jax.jit(exact_numerics(function), **options))
     return _PROGRAMS[-1]
@@ -31,7 +28,7 @@ def forget_programs() -> None:
         compiled.clear_cache()
 
 
-def jit_on_device(function: Callable[P, T]) -> Callable[P, T]:
+def jit_on_device[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Run `function` as it is if its first argument holds NumPy arrays, and otherwise compiled.
 
     On a device that makes one program of many operations. A trace visits it once for each shape.
@@ -79,7 +76,7 @@ def known(predicate: Any) -> bool:
     return (type(predicate) is np.bool or not is_traced(predicate)) and bool(predicate)
 
 
-def cond(predicate: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+def cond[T](predicate: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     if is_traced(predicate):
         return lax.cond(predicate, if_true, if_false)
     return if_true() if predicate else if_false()
@@ -92,7 +89,7 @@ def choose(predicate: Any, if_true: Any, if_false: Any) -> Any:
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(predicate, a, b), if_true, if_false)
 
 
-def while_loop(keep_going: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
+def while_loop[T](keep_going: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
     """Under a trace, the scalars of each type are carried as one array.
 
     XLA compiles and launches a kernel for each array that a loop updates, however small.
@@ -131,7 +128,7 @@ def computed_once(*value: Any) -> tuple:
     return lax.optimization_barrier(value) if is_traced(value[0]) else value
 
 
-def scan(step: Callable[[T, Any], tuple[T, Any]], state: T, items: Any) -> tuple[T, Any]:
+def scan[T](step: Callable[[T, Any], tuple[T, Any]], state: T, items: Any) -> tuple[T, Any]:
     """The state after `step` on each row of `items` in turn, and the steps' outputs, stacked."""
     structure: Any
     leaves, structure = jax.tree_util.tree_flatten(items)
@@ -146,12 +143,12 @@ def scan(step: Callable[[T, Any], tuple[T, Any]], state: T, items: Any) -> tuple
     )
 
 
-def stack_map(function: Callable[[Any], T], items: Any) -> T:
+def stack_map[T](function: Callable[[Any], T], items: Any) -> T:
     """`function` of each row of `items` in turn, stacked along a new first axis."""
     return scan(lambda _, row: (None, function(row)), None, items)[1]
 
 
-def map_in_chunks(function: Callable[[Any], T], items: Any, size: int) -> T:
+def map_in_chunks[T](function: Callable[[Any], T], items: Any, size: int) -> T:
     """`function` of `size` rows of `items` at a time, joined. The last are padded with zeros."""
     length = len(jax.tree.leaves(items)[0])
     results = stack_map(function, jax.tree.map(lambda x: in_chunks(x, size), items))
@@ -168,7 +165,7 @@ def capacity_for(needed: Any, capacities: tuple[int, ...]) -> Any:
     return size
 
 
-def at_capacity(function: Callable[[int], T], size: Any, capacities: tuple[int, ...]) -> T:
+def at_capacity[T](function: Callable[[int], T], size: Any, capacities: tuple[int, ...]) -> T:
     """`function(size)`, for a `size` from `capacity_for`. A trace compiles it for each capacity."""
     if on_host(size):
         return function(int(size))
@@ -176,7 +173,7 @@ def at_capacity(function: Callable[[int], T], size: Any, capacities: tuple[int, 
     return lax.switch(index, [functools.partial(function, capacity) for capacity in capacities])
 
 
-def updated_if(predicate: Any, update: Callable[[T], T], state: T) -> T:
+def updated_if[T](predicate: Any, update: Callable[[T], T], state: T) -> T:
     """`update(state)` or `state`. XLA copies what passes a branch, but not a loop."""
     if not is_traced(predicate):
         return update(state) if predicate else state
@@ -186,7 +183,7 @@ def updated_if(predicate: Any, update: Callable[[T], T], state: T) -> T:
 
 
 @pytree
-class Log(Generic[T]):
+class Log[T]:
     """Rows of results, written in order. Adding some copies none of the earlier ones."""
 
     blocks: tuple[T, ...]

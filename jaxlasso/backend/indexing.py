@@ -4,7 +4,7 @@ None changes its arguments. JAX needs fixed shapes, so index vectors may be padd
 past the end: reading there gives 0, and writing does nothing.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +12,6 @@ from jax import lax
 
 from jaxlasso.backend.arrays import on_host
 from jaxlasso.backend.types import Array, axes_by_field, replace
-
-T = TypeVar("T")
 
 
 def at(array: Array, index: Any, axis: int = 0) -> Array:
@@ -95,7 +93,7 @@ def in_chunks(array: Array, size: int) -> Array:
     return padded(array, (n_chunks * size, *rest)).reshape(n_chunks, size, *rest)
 
 
-def resized(state: T, **lengths: int) -> T:
+def resized[T](state: T, **lengths: int) -> T:
     """A dataclass with the named axes of its arrays cut short, or padded with zeros."""
     changes = {}
     for name, axes in axes_by_field(state).items():

@@ -1,7 +1,7 @@
 """Running one compiled function on NumPy arrays of many shapes."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,10 +10,8 @@ from jaxlasso.backend.arrays import exact_numerics, shareable
 from jaxlasso.backend.indexing import padded
 from jaxlasso.backend.types import axes_by_field, replace
 
-T = TypeVar("T")
 
-
-def compiled_for_numpy(function: Callable[[Any], T]) -> Callable[[Any, dict[str, int]], T]:
+def compiled_for_numpy[T](function: Callable[[Any], T]) -> Callable[[Any, dict[str, int]], T]:
     """`function` of one dataclass, run by XLA on NumPy arrays.
 
     Those are first padded with zeros, along the named axes, to the lengths that the caller gives.

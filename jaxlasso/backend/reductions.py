@@ -81,7 +81,7 @@ def least(values: Array) -> tuple[Array, Any]:
     if on_host(values):
         return values[position := values.argmin()], position
 
-    # On JAX 0.10, `lax.argmin` cannot lower float64 inside a float32 program.
+    # One kernel, where `min` and `argmin` would be two.
     def lesser(left: tuple, right: tuple) -> tuple:
         first = (left[0] < right[0]) | ((left[0] == right[0]) & (left[1] < right[1]))
         return lax.min(left[0], right[0]), lax.select(first, left[1], right[1])

@@ -6,7 +6,7 @@ needs. These rules take the elements one at a time instead, except where a batch
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import lax
@@ -15,10 +15,8 @@ from jax.custom_batching import custom_vmap
 from jaxlasso.backend.arrays import exact_numerics
 from jaxlasso.backend.types import Array
 
-T = TypeVar("T")
 
-
-def _with_leaves(tree: T, replacements: dict[int, Array]) -> T:
+def _with_leaves[T](tree: T, replacements: dict[int, Array]) -> T:
     """`tree`, with the leaves at some positions replaced."""
     leaves, structure = jax.tree.flatten(tree)
     return jax.tree.unflatten(structure, [replacements.get(i, x) for i, x in enumerate(leaves)])
@@ -33,7 +31,7 @@ def is_perturbed(tangent: Any) -> bool:
     )
 
 
-def jvp_of_perturbed(function: Callable[..., T], primals: tuple, tangents: tuple) -> tuple[T, T]:
+def jvp_of_perturbed[T](function: Callable[..., T], primals: tuple, tangents: tuple) -> tuple[T, T]:
     """`jax.jvp` for a `custom_jvp` rule, skipping symbolic zeros so that no zero `X` is built."""
     leaves = jax.tree.leaves(primals)
     moving = {i: leaf for i, leaf in enumerate(jax.tree.leaves(tangents)) if is_perturbed(leaf)}
@@ -44,7 +42,7 @@ def jvp_of_perturbed(function: Callable[..., T], primals: tuple, tangents: tuple
     return jax.jvp(of_moving, ({position: leaves[position] for position in moving},), (moving,))
 
 
-def with_derivative_of(fast: Callable[..., T], plain: Callable[..., T]) -> Callable[..., T]:
+def with_derivative_of[T](fast: Callable[..., T], plain: Callable[..., T]) -> Callable[..., T]:
     """`fast`, differentiated as if it were `plain`, which must compute the same values."""
     function = jax.custom_jvp(fast)
 
@@ -109,7 +107,7 @@ def batched_as_rows(
     return batchable
 
 
-def in_float64(function: Callable[..., T]) -> Callable[..., T]:
+def in_float64[T](function: Callable[..., T]) -> Callable[..., T]:
     """`function`, traced with x64 on even in a float32 program, and under `vmap` too.
 
     JAX rewrites operations after tracing them, when x64 may be off again and float64 would be cut

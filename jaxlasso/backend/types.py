@@ -5,28 +5,26 @@ import dataclasses
 import functools
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias, TypeVar, dataclass_transform
+from typing import Annotated, Any, dataclass_transform
 
 import chex
 import jax
 import numpy as np
 
-Array: TypeAlias = jax.Array | np.ndarray
+type Array = jax.Array | np.ndarray
 
 abs: Callable[[Any], Array] = builtins.abs
 """The built-in, whose result a type checker cannot work out for that union."""
 
 # Each string names the axes. `assert_shapes` holds equal names to equal lengths.
-Scalar: TypeAlias = Annotated[Array, ""]
-PerRow: TypeAlias = Annotated[Array, "rows"]
-PerFeature: TypeAlias = Annotated[Array, "features"]
-PerSlot: TypeAlias = Annotated[Array, "slots"]
+type Scalar = Annotated[Array, ""]
+type PerRow = Annotated[Array, "rows"]
+type PerFeature = Annotated[Array, "features"]
+type PerSlot = Annotated[Array, "slots"]
 """One entry for each place in a working set."""
-PerAlpha: TypeAlias = Annotated[Array, "alphas"]
-PerAlphaAndSlot: TypeAlias = Annotated[Array, "alphas slots"]
-PerAlphaAndFeature: TypeAlias = Annotated[Array, "alphas features"]
-
-T = TypeVar("T")
+type PerAlpha = Annotated[Array, "alphas"]
+type PerAlphaAndSlot = Annotated[Array, "alphas slots"]
+type PerAlphaAndFeature = Annotated[Array, "alphas features"]
 
 
 def static(**options: Any) -> Any:
@@ -35,12 +33,12 @@ def static(**options: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass that JAX can see into."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
-def replace(instance: T, **changes: Any) -> T:
+def replace[T](instance: T, **changes: Any) -> T:
     """`dataclasses.replace`, whose checks would be a tenth of a small fit."""
     fields, copy = vars(instance), object.__new__(type(instance))
     vars(copy).update(fields, **changes)
@@ -48,7 +46,7 @@ def replace(instance: T, **changes: Any) -> T:
     return copy
 
 
-def row_of(tree: T, index: Any) -> T:
+def row_of[T](tree: T, index: Any) -> T:
     """The same row of every array in `tree`."""
     return jax.tree_util.tree_map(lambda field: field[index], tree)
 
@@ -56,7 +54,8 @@ def row_of(tree: T, index: Any) -> T:
 @functools.cache
 def _axes_by_field(cls: Any) -> dict[str, list[str]]:
     hints = typing.get_type_hints(cls, include_extras=True).items()
-    return {name: h.__metadata__[0].split() for name, h in hints if hasattr(h, "__metadata__")}
+    meant = ((name, getattr(hint, "__value__", hint)) for name, hint in hints)
+    return {name: h.__metadata__[0].split() for name, h in meant if hasattr(h, "__metadata__")}
 
 
 def axes_by_field(state: Any) -> dict[str, list[str]]:

@@ -1,7 +1,7 @@
 """The forms that `X` comes in: moving each between NumPy and JAX, and predicting from it."""
 
 import functools
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ from jaxlasso.designs.sparse_matrix import SparseMatrix
 from jaxlasso.designs.statistics import finite_where_ignored
 from jaxlasso.designs.streaming import batches
 
-Matrix: TypeAlias = Any
+type Matrix = Any
 """A dense array, a `SparseMatrix`, a `HostSparse`, or `Moments`."""
 
 # Predictions that the host holds at once when it scores a sparse path.

@@ -1,6 +1,6 @@
 """The design over a sparse matrix, which is never made dense or centred."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from jaxlasso.designs.chunks import ColumnSubset
 from jaxlasso.designs.host_sparse import HostSparse
 from jaxlasso.designs.sparse_matrix import SparseMatrix
 
-Sparse: TypeAlias = SparseMatrix | HostSparse
+Sparse = SparseMatrix | HostSparse
 
 # Past this many columns, products alone are faster than a Gram matrix.
 _GRAM_LIMIT = 512

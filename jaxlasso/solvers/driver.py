@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -13,13 +13,11 @@ from jaxlasso.backend.arrays import is_traced, on_host
 from jaxlasso.backend.flow import program, while_loop
 from jaxlasso.solvers.control import Job
 
-S = TypeVar("S")
-
 _report: contextvars.ContextVar[Callable[[int], Any] | None]
 _report = contextvars.ContextVar("report", default=None)
 
 
-class Solver(Protocol[S]):
+class Solver[S](Protocol):
     """Three pure functions of a frozen state, which holds the answers so far as `results`."""
 
     def init(self, job: Job, start: Any) -> S: ...
@@ -35,7 +33,7 @@ class Solver(Protocol[S]):
     def runs_on_numpy(self) -> bool: ...
 
 
-def run(solver: Solver[S], job: Job, start: Any) -> S:
+def run[S](solver: Solver[S], job: Job, start: Any) -> S:
     """Step from `solver.init` until `solver.done`."""
     if is_traced(job.length):
         step = functools.partial(solver.step, job)
@@ -60,12 +58,12 @@ def run(solver: Solver[S], job: Job, start: Any) -> S:
 
 
 @functools.partial(program, static_argnums=0)
-def _init(solver: Solver[S], job: Job, start: Any) -> S:
+def _init[S](solver: Solver[S], job: Job, start: Any) -> S:
     return solver.init(job, start)
 
 
 @functools.partial(program, static_argnums=0)
-def _advance(solver: Solver[S], job: Job, state: S) -> tuple[S, Any]:
+def _advance[S](solver: Solver[S], job: Job, state: S) -> tuple[S, Any]:
     _, state = while_loop(
         lambda run: (run[0] < solver.steps_per_call(job)) & ~solver.done(job, run[1]),
         lambda run: (run[0] + 1, solver.step(job, run[1])),

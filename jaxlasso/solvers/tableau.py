@@ -10,7 +10,7 @@ slot `j` moves. Adding a slot to `B`, or removing one, is a change of rank one. 
 operator of Goodnight (1979); here "sweep" is kept for a pass of coordinate descent.
 """
 
-from typing import Annotated, Any, Self, TypeAlias
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from jaxlasso.backend.linalg import inverse
 from jaxlasso.backend.reductions import positions
 from jaxlasso.backend.types import Array, PerSlot, Scalar, pytree, replace
 
-Tableau: TypeAlias = Annotated[Array, "slots slots"]
+type Tableau = Annotated[Array, "slots slots"]
 
 
 def pivoted_on(gram: Array, basic: Array) -> tuple[Array, Array]:

@@ -77,7 +77,6 @@ def test_attributes_match_scikit_learns(shape, n_features, fit_intercept):
     assert type(ours.sparse_coef_) is type(theirs.sparse_coef_)
 
 
-@pytest.mark.skipif("sparse_interface" not in sklearn.get_config(), reason="an older scikit-learn")
 def test_sparse_coef_follows_scikit_learns_setting():
     with sklearn.config_context(sparse_interface="sparray"):
         ours, theirs = (module.Lasso().fit(H, H_Y).sparse_coef_ for module in (jl, linear_model))
