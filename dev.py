@@ -8,12 +8,15 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parent
+ENVIRONMENT = ROOT / ".venv-{}.{}".format(*sys.version_info)
+INTERPRETER = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 # These pin old versions of their dependencies, but run with current ones.
 LOOSE_PEERS = ["adelie", "python-glmnet"]
 PYTHON = (3, 15)
 # The last for which every peer has a build. There jaxlasso runs from this folder, uninstalled.
 PEERS_PYTHON = (3, 12)
 WITH_PEERS = ["-r", "pyproject.toml", "--extra", "notebook", "--group", "benchmark"]
+TYPE_CHECK = ["pyrefly", "check", "--python-interpreter-path", str(INTERPRETER)]
 
 # Task: what to install, and the modules to run. Further arguments go to the last of them.
 TASKS = {
@@ -21,7 +24,7 @@ TASKS = {
     "test": (["-e", ".[notebook]", "--group", "test"], [["pytest", "-q", "-n", "auto"]]),
     "lint": (
         ["-e", ".[notebook]", "--group", "lint"],
-        [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]],
+        [["ruff", "check"], ["ruff", "format", "--check"], TYPE_CHECK],
     ),
     "docs": (["-e", ".", "--group", "docs"], [["mkdocs", "build", "--strict", "--quiet"]]),
     "benchmark": (WITH_PEERS, [["benchmarks"]]),
@@ -47,15 +50,12 @@ def main():
     elif sys.version_info < PYTHON:
         parser.error("jaxlasso needs Python {}.{} or later".format(*PYTHON))
 
-    folder = ROOT / ".venv-{}.{}".format(*sys.version_info)
-    python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
-
     def run(*command):
-        if status := subprocess.call([python, "-m", *command], cwd=ROOT):
+        if status := subprocess.call([INTERPRETER, "-m", *command], cwd=ROOT):
             sys.exit(status)
 
-    if not folder.exists():
-        venv.create(folder, with_pip=True)
+    if not ENVIRONMENT.exists():
+        venv.create(ENVIRONMENT, with_pip=True)
     run("pip", "install", "--quiet", "uv")
     run("uv", "pip", "install", "--quiet", *requirements, *options.also)
     if options.task == "benchmark":

@@ -120,7 +120,7 @@ def _proximal(
         def step(param: Any, direction: Any, stretch: Any, penalised: Any, weight: Any) -> Any:
             threshold = jnp.where(jnp.isinf(weight), jnp.inf, rate * strength * stretch * weight)
             threshold = jnp.where(penalised, threshold, 0)
-            moved = -rate * direction
+            moved = -direction * rate
             shrunk = soft_threshold(param + moved, threshold) - param
             return jnp.where(threshold == 0, moved, shrunk).astype(jnp.result_type(param))
 

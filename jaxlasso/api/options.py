@@ -135,12 +135,13 @@ def adaptation_from(
     named = isinstance(pilot, str) or pilot is None
     if named:
         require_one_of("pilot, unless it is an array of coefficients,", pilot, PilotKind)
+    kind: Any = pilot if named else None
     return Adaptation(
         nu=as_numbers("nu", nu),
         weight_eps=as_optional("weight_eps", weight_eps),
         pilot_alpha=as_numbers("pilot_alpha", pilot_alpha),
         pilot_coef=None if named else as_numbers("pilot", pilot, coef_shape),
-        pilot=pilot if named else None,
+        pilot=kind,
     )
 
 

@@ -84,7 +84,7 @@ def weighted_squares(weights: Array, block: Array) -> Array:
     # NumPy needs no temporary this way, and is twice as fast without the weights.
     if not is_uniform(weights):
         return np.einsum("i,ij,ij->j", weights, block, block)
-    by_column = block.flags.f_contiguous  # type: ignore[union-attr]
+    by_column = block.flags.f_contiguous  # type: ignore
     squares = np.vecdot(block.T, block.T) if by_column else np.einsum("ij,ij->j", block, block)
     return squares * weights[0]
 

@@ -39,7 +39,7 @@ def jit_on_device[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     def compiled(*args: Any) -> tuple[list, "_Layout"]:
         # XLA would copy an argument that is returned as it is, and that may be `X`.
         given = {id(leaf): position for position, leaf in enumerate(jax.tree.leaves(args))}
-        leaves, structure = jax.tree.flatten(function(*args))  # type: ignore[call-arg]
+        leaves, structure = jax.tree.flatten(function(*args))  # type: ignore
         sources = tuple(given.get(id(leaf)) for leaf in leaves)
         computed = [x if i is None else None for x, i in zip(leaves, sources, strict=True)]
         return computed, _Layout(structure, sources)
@@ -47,12 +47,12 @@ def jit_on_device[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def staged(*args: Any) -> T:
         if not isinstance(_first_field(args[0]), jax.Array):
-            return function(*args)  # type: ignore[call-arg]
+            return function(*args)  # type: ignore
         given, (leaves, layout) = jax.tree.leaves(args), compiled(*args)
         leaves = [x if i is None else given[i] for x, i in zip(leaves, layout.sources, strict=True)]
         return layout.structure.unflatten(leaves)
 
-    return staged  # type: ignore[return-value]
+    return staged  # type: ignore
 
 
 def _first_field(state: Any) -> Any:

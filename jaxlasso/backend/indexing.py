@@ -52,7 +52,7 @@ def take(array: Array, index: Array | None, axis: int = -1) -> Array:
 def put(array: Array, index: Any, values: Any) -> Array:
     """`array` with `values` at the positions `index` along its first axis."""
     if not on_host(array):
-        return array.at[index].set(values, mode="drop", wrap_negative_indices=False)  # type: ignore[union-attr]
+        return array.at[index].set(values, mode="drop", wrap_negative_indices=False)  # type: ignore
     result = array.copy()
     try:
         result[index] = values

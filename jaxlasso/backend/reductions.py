@@ -44,7 +44,7 @@ def _reduced(maxima: tuple, sums: tuple) -> tuple[Array, ...]:
 def count(flags: Array) -> Array:
     """How many of a vector's entries are not 0, as an int32."""
     if on_host(flags):
-        return np.int32(np.count_nonzero(flags))  # type: ignore[return-value]
+        return np.int32(np.count_nonzero(flags))  # type: ignore
     return reduced(sums=((flags != 0).astype("int32"),))[0]
 
 

@@ -85,7 +85,7 @@ def batched_together(function: Callable[..., Any], when: Callable[..., bool]) ->
 
 def batched_as_rows(
     function: Callable[..., Any],
-    share: Callable[[int, list, tuple], tuple[list, tuple]] = lambda size, *batch: batch,
+    share: Callable[[int, list, tuple], tuple] = lambda size, *batch: batch,
 ) -> Callable[..., Any]:
     """`function(rows, *rest)`, whose results have one row for each of `rows`.
 

@@ -199,7 +199,7 @@ class DenseDesign(_DenseRows):
         return cache.holding(features) if on_host(self.X) else cache[: len(features)]
 
     def columns(self, cache: Any, features: Array) -> "CentredDesign":
-        return CentredDesign(None, self.weights, self.values(cache, features))  # type: ignore[arg-type]
+        return CentredDesign(None, self.weights, self.values(cache, features))  # type: ignore
 
 
 class _ColumnMemo:

@@ -66,7 +66,7 @@ def conjugate_gradients(
     return while_loop(
         lambda state: (state.steps < max_steps) & (state.flattest > 0) & unfinished(state),
         step,
-        Krylov(zeros, rhs, zeros, one, one, np.int32(0)),  # type: ignore[arg-type]
+        Krylov(zeros, rhs, zeros, one, one, np.int32(0)),  # type: ignore
     )
 
 

@@ -115,14 +115,14 @@ class HostSparseDesign(SparseDesign):
     def cached(self, cache: Any, features: Array, slots: Array) -> Any:
         return self.restricted(features)
 
-    def gram_rows(self, held: Any, features: Array, slots: Array | None) -> Array:
+    def gram_rows(self, cache: Any, features: Array, slots: Array | None) -> Array:
         slots = np.arange(len(features)) if slots is None else slots
-        new = held.X.transposed[slots]
+        new = cache.X.transposed[slots]
         new.data *= self.weights[new.indices]
-        means, remainder = held.X.transposed_times(self.weights), held.remainder
-        rows = (new @ held.X.matrix).toarray()
+        means, remainder = cache.X.transposed_times(self.weights), cache.remainder
+        rows = (new @ cache.X.matrix).toarray()
         rows -= means[slots, None] * remainder + remainder[slots, None] * (means - remainder)
-        rows *= held.scaling.inverse_norm[slots, None] * held.scaling.inverse_norm
+        rows *= cache.scaling.inverse_norm[slots, None] * cache.scaling.inverse_norm
         return rows
 
     def columns(self, cache: Any, features: Array) -> Columns:

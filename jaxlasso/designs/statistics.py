@@ -72,7 +72,7 @@ def column_statistics(X: Array, targets: Array, weights: Array, weighted: bool) 
         variance = squares - mean * mean
         if is_near_zero(mean, variance):
             covariance = products - pulls.sum(-1, keepdims=True) * mean
-            return ColumnStatistics(mean, variance, covariance, finite)  # type: ignore[arg-type]
+            return ColumnStatistics(mean, variance, covariance, finite)  # type: ignore
     row = X[:1]
     if weighted:
         finite = finite if holds_integers(X) else xp.isfinite(weights.astype(X.dtype) @ X).all()
@@ -83,7 +83,7 @@ def column_statistics(X: Array, targets: Array, weights: Array, weighted: bool) 
     drift, squares, products = sum_over_blocks(sums, X, (weights, pulls.T), (shift,))
     covariance = products - pulls.sum(-1, keepdims=True) * drift
     variance = xp.maximum(squares - drift * drift, 0)
-    return ColumnStatistics(shift + drift, variance, covariance, finite)  # type: ignore[arg-type]
+    return ColumnStatistics(shift + drift, variance, covariance, finite)  # type: ignore
 
 
 def _looks_centred(X: Array) -> bool:

@@ -2,8 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
-from typing import Any, ClassVar, Self
+from collections.abc import Generator
+from typing import Any, ClassVar, Self, cast
 
 import jax
 import numpy as np
@@ -59,7 +59,7 @@ class Estimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """A `jax.Device` cannot be pickled, so its platform and its number stand for it."""
-        state = super().__getstate__()
+        state = cast(dict[str, Any], super().__getstate__())
         if isinstance(device := state.get("device"), jax.Device):
             return state | {"device": device.platform, "_device_id": device.id}
         return state
@@ -86,7 +86,7 @@ class Estimator(BaseEstimator):
         return tags
 
     @contextlib.contextmanager
-    def _fitting(self) -> Iterator[Engine]:
+    def _fitting(self) -> Generator[Engine]:
         """An error or a Ctrl-C leaves the estimator as it was."""
         before = dict(vars(self))
         check_numbers(before)

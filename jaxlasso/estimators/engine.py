@@ -1,7 +1,7 @@
 """Where an estimator's work runs: on NumPy arrays as they are, or step by step on a device."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any
 
 import jax
@@ -135,7 +135,7 @@ class Engine:
 
 
 @contextlib.contextmanager
-def running(cleanup: bool, verbose: bool, needs_xla: bool) -> Iterator[Engine]:
+def running(cleanup: bool, verbose: bool, needs_xla: bool) -> Generator[Engine]:
     """An engine that computes in float64 without touching global settings.
 
     `needs_xla` says that the solver cannot run on NumPy alone.

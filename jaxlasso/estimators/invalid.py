@@ -69,7 +69,7 @@ def explain_invalid(estimator: Any, inputs: Inputs) -> NoReturn:
     if not inputs.weight > 0:
         raise ValueError("Sample weights must contain at least one non-zero number.")
     if family.is_likelihood and estimator.fit_intercept:
-        weights = np.ones(inputs.X.shape[0]) if weights is None else weights
+        weights = np.ones(np.shape(inputs.y)[-1]) if weights is None else weights
         if not np.all(family.has_intercept_for(np.where(weights > 0, inputs.y, 0), weights)):
             cause = "y has only one class" if family.has_classes else "every count is 0"
             raise ValueError(f"No finite intercept fits: {cause} in the rows of positive weight.")

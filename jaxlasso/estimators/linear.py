@@ -34,7 +34,6 @@ class LinearEstimator(Estimator):
     """A subclass stores its parameters, and defines `_fit`."""
 
     _needs_rows: ClassVar[bool] = False
-    _has_several_targets: Any = False
     # Set on the copy that a scorer is given, since a scorer cannot pass an offset.
     _held_out_offset: Array | None = None
 
@@ -139,6 +138,10 @@ class LinearEstimator(Estimator):
         return (scipy.sparse.csr_array if arrays else scipy.sparse.csr_matrix)(
             np.atleast_2d(self.coef_)
         )
+
+    @property
+    def _has_several_targets(self) -> bool:
+        return False
 
     def summary(self, level: float = 0.95) -> Summary:
         """The table of `inference_`, which needs `compute_inference`, at this `level`."""

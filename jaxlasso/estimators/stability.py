@@ -98,7 +98,7 @@ class StabilitySelection(SelectorMixin, Estimator):
         self._store(locals())
 
     @property
-    def _adaptive(self) -> bool:
+    def _adaptive(self) -> bool:  # type: ignore
         return as_flag("adaptive", self.adaptive)
 
     def __sklearn_tags__(self) -> Any:

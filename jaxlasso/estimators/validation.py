@@ -169,7 +169,7 @@ def _require_feature_order(estimator: Any) -> None:
     names = list(getattr(estimator, "feature_names_in_", ()))
     for option in ("penalty_weights", "pilot") if names else ():
         values = getattr(estimator, option, None)
-        labels = list(values.keys()) if hasattr(values, "keys") else names  # type: ignore[union-attr]
+        labels = list(values.keys()) if hasattr(values, "keys") else names
         if labels != names and set(labels) == set(names):
             raise ValueError(f"{option} is used by position. Reorder it with {option}[X.columns].")
 
@@ -203,7 +203,7 @@ def training_inputs(
         moments = batch_moments(estimator, Inputs(X, y, weights, np.dtype(float), offset=offset))
         return Inputs(moments, None, None, np.dtype(float)), targets.was_matrix
 
-    dtype = X.dtype if X.dtype in _FLOATS else float_type(X)
+    dtype = np.dtype(X.dtype if X.dtype in _FLOATS else float_type(X))
     if scipy.sparse.issparse(X):
         X = HostSparse.of(X, float)
     elif is_on_device(X):

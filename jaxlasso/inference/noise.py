@@ -116,7 +116,6 @@ class Noise:
 
 def _residual_of(data: Data, fit: LeastSquares) -> tuple[Any, Array]:
     """The design in the form that has rows, and the residual in those that count."""
-    rows: Any
     rows, loss = data.most_exact
     return rows, namespace(fit.df).where(rows.weights > 0, loss.residual(rows.apply(fit.coef)), 0)
 

@@ -87,15 +87,15 @@ class Inference:
     def at_level(self, level: ArrayLike) -> Self:
         """The same results, with intervals of another level."""
         xp = namespace(self.coef)
-        level = xp.full_like(self.level, checked_level(level))
-        miss = own_miss = xp.where((level > 0) & (level < 1), 1 - level, xp.nan)
+        levels = xp.full_like(self.level, checked_level(level))
+        miss = own_miss = xp.where((levels > 0) & (levels < 1), 1 - levels, xp.nan)
         if self.method == "debiased":
             # Benjamini and Yekutieli (2005): this holds the share of reported intervals that miss.
             n_reported = (~xp.isnan(self.coef)).sum(-1).astype(miss.dtype)
             own_miss = miss * n_reported / xp.maximum(self.n_searched, 1)
         return replace(
             self,
-            level=level,
+            level=levels,
             conf_int=_interval(self.coef, self.stderr, self.df, own_miss[..., None]),
             intercept_conf_int=_interval(
                 self.intercept, self.intercept_stderr, self.intercept_df, miss

@@ -172,7 +172,8 @@ class CurvedLoss(Loss):
         `guess` is an intercept that is near theirs, and `tolerance` how near it has to come.
         """
         eta, intercept = self._predictor(fitted), self.null_intercept
-        guess, error = intercept if guess is None else guess, 0 * self.baseline
+        guess = intercept if guess is None else guess
+        error: Any = 0 * self.baseline
         if not self.has_intercept:
             residual, curvature = self._derivatives(eta, intercept)
         else:

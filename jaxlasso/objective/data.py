@@ -52,7 +52,7 @@ class Data:
         return isinstance(self.most_exact[0], RowDesign)
 
     @property
-    def most_exact(self) -> tuple[Design, Any]:
+    def most_exact(self) -> tuple[Any, Any]:
         """The rows if they are at hand, and otherwise the summary."""
         return self.rows or (self.design, self.loss)
 

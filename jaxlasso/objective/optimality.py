@@ -45,7 +45,7 @@ DEPENDENT = 1e-13
 
 def rounding(loss: Loss, coef: Array) -> Array:
     """The most that the floating-point type can change a correlation at `coef`."""
-    ulps, curvature = _ROUNDING_ULPS[coef.dtype.itemsize], loss.null_curvature  # type: ignore[attr-defined]
+    ulps, curvature = _ROUNDING_ULPS[coef.dtype.itemsize], loss.null_curvature  # type: ignore
     return ulps * epsilon(coef.dtype) * curvature * loss.size(coef)
 
 
@@ -219,7 +219,7 @@ def _verdict(
         return (band / _COPY_RESOLUTION) ** 2 > 2 * evaluation.value
 
     next_slack, is_blunt = floor, hides_copies(doubt) & (inverse.shift is not None)
-    if not known((worst <= -doubt - drift).all()):
+    if not known((worst + doubt + drift <= 0).all()):
         thresholds, pivots = penalty.tie_thresholds().T, inverse.pivots.T
         dependent = pivots <= DEPENDENT * inverse.amplification
         stays, hidden = is_tie(excess.T, thresholds, doubt), xp.zeros_like(dependent)

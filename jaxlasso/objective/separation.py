@@ -30,5 +30,5 @@ def is_separated(loss: CurvedLoss, value: Array, penalty: Array) -> Any:
 def runs_away(problem: Problem, coef: Array) -> Array:
     """For each alpha at which a solve has failed, whether its free features saturate some row."""
     fitted = problem.design.apply(coef * problem.penalty.times(problem.alpha).free)
-    counted = problem.design.weights > 0  # type: ignore[attr-defined]
+    counted = problem.design.weights > 0  # type: ignore
     return abs(namespace(coef).where(counted, fitted, 0)).max(-1) > _SATURATED

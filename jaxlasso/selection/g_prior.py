@@ -81,7 +81,6 @@ def _rows_behind_residual(data: Data, coef: Array) -> Array:
 
     That is their number if the noise falls with the weight, and Kish's count if it does not.
     """
-    rows: Any
     rows, loss = data.most_exact
     squares = rows.weights * loss.residual(rows.apply(coef * rows.scaling.norm)) ** 2
     squares = namespace(squares).where(rows.weights > 0, squares, 0)
@@ -95,7 +94,6 @@ def _independent_rows(data: Data, n_features: Array) -> Array:
     """
     if not data.has_rows:
         return data.n_rows
-    rows: Any
     rows, loss = data.most_exact
     xp, dtype = namespace(rows.weights), rows.weights.dtype
 

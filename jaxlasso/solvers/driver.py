@@ -3,8 +3,8 @@
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Generator
+from typing import Any, ClassVar, Protocol
 
 import jax
 import numpy as np
@@ -20,6 +20,8 @@ _report = contextvars.ContextVar("report", default=None)
 class Solver[S](Protocol):
     """Three pure functions of a frozen state, which holds the answers so far as `results`."""
 
+    runs_on_numpy: ClassVar[bool]
+
     def init(self, job: Job, start: Any) -> S: ...
 
     def step(self, job: Job, state: S) -> S: ...
@@ -28,9 +30,6 @@ class Solver[S](Protocol):
 
     def steps_per_call(self, job: Job) -> int:
         """How many steps a compiled call may take before Python must be able to see a Ctrl-C."""
-
-    @property
-    def runs_on_numpy(self) -> bool: ...
 
 
 def run[S](solver: Solver[S], job: Job, start: Any) -> S:
@@ -73,7 +72,7 @@ def _advance[S](solver: Solver[S], job: Job, state: S) -> tuple[S, Any]:
 
 
 @contextlib.contextmanager
-def reporting(report: Callable[[int], Any] | None) -> Iterator[None]:
+def reporting(report: Callable[[int], Any] | None) -> Generator[None]:
     """Have the Python loop tell `report` how many alphas each step finishes."""
     token = _report.set(report)
     try:

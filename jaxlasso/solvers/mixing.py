@@ -31,7 +31,7 @@ class Mixing:
     @classmethod
     def empty(cls, coef: Array) -> Self:
         rows = namespace(coef).zeros((_MEMORY, len(coef)))
-        return cls(rows, rows, coef, coef, np.int32(0))  # type: ignore[arg-type]
+        return cls(rows, rows, coef, coef, np.int32(0))  # type: ignore
 
     def after(self, start: Array, end: Array, follows_last: Any) -> Self:
         """With a step from `start` to `end`, which may have the same problem as the last."""

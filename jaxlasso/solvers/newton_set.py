@@ -83,5 +83,5 @@ class NewtonSet(WorkingSet):
             solve_alpha, Descent.start(problem, columns, task, self.model), items
         )
         pivots = task.penalty.curvature / evaluation.unit[:, None] + np.zeros(coef.shape)
-        proposal = Proposal(coef, residual, evaluation, lambda _: Sensitivity(*bounds, pivots))  # type: ignore[call-arg]
+        proposal = Proposal(coef, residual, evaluation, lambda _: Sensitivity(*bounds, pivots))  # type: ignore
         return replace(self, model=end.model), proposal

@@ -9,7 +9,7 @@ import contextvars
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any, Literal
 
 from jaxlasso.backend.arrays import namespace, on_host
@@ -223,7 +223,7 @@ _forced: contextvars.ContextVar[Plan | None] = contextvars.ContextVar("plan", de
 
 
 @contextlib.contextmanager
-def forcing(*plan: Stage) -> Iterator[None]:
+def forcing(*plan: Stage) -> Generator[None]:
     """Use `plan` for every solve with an L1 term that is run or traced inside: for tests."""
     token = _forced.set(plan)
     try:
