@@ -10,28 +10,33 @@ from sklearn.utils.multiclass import check_classification_targets
 from jaxlasso.designs.per_class import require_room_for_classes
 from jaxlasso.estimators.validation import Targets, unwrapped
 
+_NUMBERS = int | float | np.number | np.bool
+
 
 def checked_labels(y: Any, n_rows: int) -> np.ndarray:
-    y = column_or_1d(np.asarray(y) if hasattr(y, "devices") else unwrapped(y), warn=True)
+    if np.ma.is_masked(y):
+        raise ValueError("y has masked labels. Fill in or drop them.")
+    # Among text in a list, NumPy would turn a NaN into the label "nan".
+    is_list = isinstance(y, list | tuple)
+    y = column_or_1d(np.asarray(unwrapped(y), object if is_list else None), warn=True)
     if len(y) != n_rows:
         raise ValueError(f"y has shape {y.shape}, but X has {n_rows} rows.")
     if y.dtype == object:
         # A frame's column may hold numbers or booleans as objects, and marks gaps in several ways.
         labels = y.tolist()
-        if len({isinstance(label, str) for label in labels}) > 1 or None in map(_kind, labels):
+        kinds = set(map(type, labels))
+        if not any(all(issubclass(kind, own) for kind in kinds) for own in (str, _NUMBERS)):
             raise ValueError(
-                "y has missing labels, or mixes text and numbers. Fill in or drop them."
+                "y must be all text or all numbers, with no missing labels, but it holds "
+                f"{' and '.join(sorted(kind.__name__ for kind in kinds))}. "
+                "Fill in or drop those that are missing, and convert others with astype(str)."
             )
-        y = y if isinstance(labels[0], str) else np.array(labels)
+        y = np.array(labels) if is_list or not isinstance(labels[0], str) else y
     if y.dtype.kind == "f":
         assert_all_finite(y, input_name="y")
     if y.dtype.kind not in "biu":
         check_classification_targets(y)
     return y
-
-
-def _kind(label: Any) -> type | None:
-    return type(label) if isinstance(label, str | int | float | np.generic) else None
 
 
 def targets_from_labels(

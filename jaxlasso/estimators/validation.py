@@ -22,6 +22,7 @@ from jaxlasso.designs.moments import Moments, moments_of
 from jaxlasso.designs.streaming import moments_in_batches
 from jaxlasso.estimators.invalid import explain_invalid, require_finite
 from jaxlasso.inference.result import Method
+from jaxlasso.objective.custom import Custom
 from jaxlasso.solvers.plan import MAX_SHARED_GRAM
 
 _FLOATS = (np.float64, np.float32)
@@ -143,12 +144,14 @@ def checked_vector(estimator: Any, values: Any, name: str, n_rows: int) -> np.nd
     return np.asarray(values)
 
 
+def _per_row(values: Any, n_rows: int) -> Any:
+    return np.full(n_rows, float(values)) if isinstance(values, numbers.Real) else values
+
+
 def checked_weights(estimator: Any, sample_weight: Any, n_rows: int) -> Array | None:
     if sample_weight is None:
         return None
-    if isinstance(sample_weight, numbers.Real):
-        sample_weight = np.full(n_rows, float(sample_weight))
-    weights = checked_vector(estimator, sample_weight, "sample_weight", n_rows)
+    weights = checked_vector(estimator, _per_row(sample_weight, n_rows), "sample_weight", n_rows)
     if not np.isfinite(weights).all():
         require_finite(estimator, "sample_weight", weights.reshape(n_rows, -1))
     if weights.ndim != 1 or weights.min() < 0:
@@ -159,7 +162,7 @@ def checked_weights(estimator: Any, sample_weight: Any, n_rows: int) -> Array | 
 def checked_offset(estimator: Any, offset: Any, n_rows: int) -> Array | None:
     if offset is None:
         return None
-    offset = checked_vector(estimator, offset, "offset", n_rows)
+    offset = checked_vector(estimator, _per_row(offset, n_rows), "offset", n_rows)
     if offset.size != n_rows:
         raise ValueError(f"offset must be one number per row, but has shape {offset.shape}.")
     return offset.ravel().astype(float)
@@ -210,6 +213,11 @@ def training_inputs(
         X = X.astype(dtype)
     weights = None if weights is None else weights.astype(float, copy=False)
     family = family_from(targets.loss, n_rows, dtype)
+    if isinstance(family, Custom) and family.has_kink_at(y[0]):
+        raise ValueError(
+            "loss has a kink where a prediction equals its target, so a fit would not converge. "
+            "Round it off, as optax.huber_loss does the absolute error."
+        )
     return Inputs(X, y, weights, dtype, family=family, offset=offset), targets.was_matrix
 
 

@@ -17,6 +17,10 @@ from jaxlasso.backend.arrays import exact_numerics, on_host
 from jaxlasso.backend.types import Array, pytree, static
 from jaxlasso.objective.families import Family
 
+# A kink is a rise in the slope, above the second number, within the first as a share of the target.
+_KINK_WIDTH = 1e-14
+_LEAST_JUMP = 1e-9
+
 
 @dataclasses.dataclass(frozen=True)
 class _Program:
@@ -83,6 +87,17 @@ class Custom(Family):
             by_type["float32"] = _Traced.of(function, n_rows, np.float32)
         with jax.enable_x64(True):
             return cls(by_type | {"float64": _Traced.of(function, n_rows, np.float64)})
+
+    def has_kink_at(self, y: Array) -> bool:
+        """Whether in every row the slope jumps at the target, as the absolute error's does."""
+        near = _KINK_WIDTH * np.where(y == 0, _KINK_WIDTH, abs(y))
+
+        def rise(width: Array) -> Array:
+            return self.derivatives(y - width, y)[0] - self.derivatives(y + width, y)[0]
+
+        # A smooth slope rises in proportion to the width, or as some power of it.
+        wide = rise(100 * near)
+        return bool(((wide > _LEAST_JUMP) & (rise(near) > 0.99 * wide)).all())
 
     @_on_either_backend
     def loss(self, eta: Array, y: Array) -> Array:

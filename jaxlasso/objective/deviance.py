@@ -11,12 +11,16 @@ from jaxlasso.designs.forms import Matrix, linear_prediction
 from jaxlasso.designs.host_sparse import HostSparse
 from jaxlasso.designs.statistics import finite_where_ignored
 from jaxlasso.objective.curved import CurvedLoss
+from jaxlasso.objective.custom import Custom
 from jaxlasso.objective.families import Family
 
 # Predictions that are held at once. More read X fewer times; fewer stay in the cache.
 _MAX_PREDICTIONS = 2**18
 _MIN_MODELS = 8
 _ROUNDING_ULPS = 64
+# A search for a perfect fit covers predictions up to 1e111 in size, to their last digits.
+_ASINH_RANGE = 256
+_HALVINGS = 60
 
 
 def mean_deviance(
@@ -66,9 +70,27 @@ def deviance_explained(
     y, eta = finite_where_ignored(y, weights), finite_where_ignored(eta, weights)
     weights = weights / weights.sum()
     null = CurvedLoss.of(family, y, offset, weights, has_intercept=True)[0]
-    value = finite_where_ignored(family.loss(eta, y), weights) @ weights - null.baseline
-    noise = _ROUNDING_ULPS * epsilon(float) * abs(null.baseline)
-    if null.null_value <= noise or not family.has_intercept_for(y, weights):
+    least = finite_where_ignored(_least_loss(family, y, eta), weights) @ weights
+    value = finite_where_ignored(family.loss(eta, y), weights) @ weights - least
+    null_value = null.null_value + (null.baseline - least)
+    noise = _ROUNDING_ULPS * epsilon(float) * abs(least)
+    if null_value <= noise or not family.has_intercept_for(y, weights):
         # As for R², a target that a constant fits perfectly scores 1 or 0.
         return float(value <= noise)
-    return float(1 - value / null.null_value)
+    return float(1 - value / null_value)
+
+
+def _least_loss(family: Family, y: Array, eta: Array) -> Array:
+    """Each row's, at a perfect fit. A user's function does not say, so bisection finds it."""
+    if not isinstance(family, Custom):
+        return family.least_loss(y)
+    # On the scale of asinh, a few halvings span every magnitude.
+    least, middle, step = np.fmin(family.loss(eta, y), family.loss(y, y)), 0 * y, _ASINH_RANGE / 2
+    for _ in range(_HALVINGS):
+        trial = np.sinh(middle)
+        least, residual = np.fmin(least, family.loss(trial, y)), family.derivatives(trial, y)[0]
+        middle, step = (
+            middle + step * np.sign(np.where(np.isnan(residual), -trial, residual)),
+            step / 2,
+        )
+    return least

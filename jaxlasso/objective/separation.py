@@ -29,6 +29,11 @@ def is_separated(loss: CurvedLoss, value: Array, penalty: Array) -> Any:
 
 def runs_away(problem: Problem, coef: Array) -> Array:
     """For each alpha at which a solve has failed, whether its free features saturate some row."""
-    fitted = problem.design.apply(coef * problem.penalty.times(problem.alpha).free)
+    xp, free = namespace(coef), problem.penalty.times(problem.alpha).free
     counted = problem.design.weights > 0  # type: ignore
-    return abs(namespace(coef).where(counted, fitted, 0)).max(-1) > _SATURATED
+
+    def saturates(coef: Array) -> Array:
+        return abs(xp.where(counted, problem.design.apply(coef), 0)).max(-1) > _SATURATED
+
+    # Without an intercept, a free feature's large mean may only be cancelling another's.
+    return saturates(coef * free) & saturates(coef)

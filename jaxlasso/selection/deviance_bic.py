@@ -6,12 +6,12 @@ import numpy as np
 
 from jaxlasso.api import tape
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.arrays import divide, namespace
 from jaxlasso.backend.flow import cond, known, scan
+from jaxlasso.backend.reductions import count
 from jaxlasso.backend.types import Array, abs
 from jaxlasso.inference.linearised import (
     has_whole_targets,
-    pearson_dispersion,
     prior_alpha,
     refitted,
     strong_fit,
@@ -42,7 +42,7 @@ def deviance_bic(
     supports = (coef != 0) & candidates
     k, p = (x.sum(-1).astype(deviance.dtype) for x in (supports, candidates))
     costs = k * xp.log(n) + search_cost(n, p, k)
-    scale = n / tape.unrecorded(lambda: _dispersion(inputs, data, candidates | free, free))
+    scale = 1 / tape.unrecorded(lambda: _chance_gain(inputs, data, candidates | free, free))
     as_fitted = deviance + 2 * alpha * abs(coef).sum(-1)
 
     def refit(progress: _Progress, model: tuple) -> tuple[_Progress, Array]:
@@ -65,12 +65,23 @@ def deviance_bic(
     return scale * (refits - 2 * data.loss.null_value) + costs + shrinkage_cost(shrinkage)
 
 
-def _dispersion(inputs: Inputs, data: Data, searched: Array, free: Array) -> Array:
-    """1 for labels, and at least 1 for counts. It does not depend on the models to be scored."""
-    xp, is_whole = namespace(searched), has_whole_targets(data)
-    is_labelled = is_whole & data.loss.family.has_classes
+def _chance_gain(inputs: Inputs, data: Data, searched: Array, free: Array) -> Array:
+    """How far a noise feature lowers the mean deviance: its score's variance over the curvature.
+
+    That is 1/n for labels, and at least 1/n for counts. It does not depend on the models scored.
+    """
+    xp, loss, is_whole = namespace(searched), data.loss, has_whole_targets(data)
+    nominal = xp.asarray(1 / inputs.effective_rows)
+    is_labelled = is_whole & loss.family.has_classes
     if known(is_labelled):
-        return xp.ones(())
-    pearson = pearson_dispersion(data, strong_fit(inputs, data, searched, free)[1].coef[0])
-    least = xp.where(is_whole, 1, inputs.error_floor + np.finfo(float).tiny)
-    return xp.where(is_labelled, 1, xp.maximum(pearson, least))
+        return nominal
+    coef = strong_fit(inputs, data, searched, free)[1].coef[0]
+    expansion = loss.expanded(data.design.apply(coef))
+    residual = expansion.residual.reshape(loss.target.shape)
+    curvature = loss.curvature_from(expansion.curvature).mean
+    # The fit follows the rows that weigh most, and so hides their noise.
+    shares = loss.weights * expansion.curvature
+    left_out = residual * (1 + (count(coef) + 1) * divide(shares, shares.sum()))
+    measured = divide(loss.mean_square(left_out * loss.weights**0.5), curvature)
+    least = nominal * xp.where(is_whole, 1, inputs.error_floor + np.finfo(float).tiny)
+    return xp.where(is_labelled, nominal, xp.maximum(measured, least))

@@ -29,7 +29,7 @@ def _solved(data, alphas):
     problem = penalise(data, PenaltyOptions(np.float64(1), has_ridge=False), alphas)
     fit = solve(problem, None, control_from(float, tol=1e-7))
     assert not fit.status.any()
-    return problem.in_user_units(fit.coef)[0]
+    return problem.in_user_units(fit.coef, fit.intercept)[0]
 
 
 def test_a_design_that_has_only_products():
