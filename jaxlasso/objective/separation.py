@@ -30,10 +30,13 @@ def is_separated(loss: CurvedLoss, value: Array, penalty: Array) -> Any:
 def runs_away(problem: Problem, coef: Array) -> Array:
     """For each alpha at which a solve has failed, whether its free features saturate some row."""
     xp, free = namespace(coef), problem.penalty.times(problem.alpha).free
-    counted = problem.design.weights > 0  # type: ignore
+    loss: Any = problem.loss
 
     def saturates(coef: Array) -> Array:
-        return abs(xp.where(counted, problem.design.apply(coef), 0)).max(-1) > _SATURATED
+        fitted = problem.design.apply(coef).reshape(len(coef), -1, len(loss.weights))
+        if loss.family.has_class_axis:
+            fitted -= fitted.mean(1, keepdims=True)
+        return abs(xp.where(loss.weights > 0, fitted, 0)).max((1, 2)) > _SATURATED
 
     # Without an intercept, a free feature's large mean may only be cancelling another's.
     return saturates(coef * free) & saturates(coef)

@@ -59,6 +59,9 @@ def accuracy_of(
         return Accuracy(estimate, size, step.amplification, 1.0, suffices)
 
     distortion = _distortion(aim, state, step.amplification)
+    if not aim.problem.loss.family.is_likelihood:
+        # With no support there is no step to distort, even where the loss has no curvature.
+        distortion = choose(largest > 0, distortion, 1.0)
     is_unbounded = (distortion > MAX_DISTORTION) | _may_run_away(aim, start, state, distortion)
     bound = choose(is_unbounded, size, xp.minimum(estimate * distortion, size))
     is_close = bound <= allowed

@@ -2,6 +2,7 @@
 
 import pickle
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
@@ -72,6 +73,12 @@ def test_any_labels(convert):
     )
 
 
+@pytest.mark.parametrize(("nullable", "kind"), [("boolean", "b"), ("Int64", "i")])
+def test_nullable_labels_keep_their_kind(nullable, kind):
+    X, y = drawn("logistic", 80, 10)
+    assert jl.LassoClassifier().fit(X, pd.Series(y).astype(nullable)).predict(X).dtype.kind == kind
+
+
 def test_class_weights_are_relative_sample_weights():
     X, y = drawn("logistic", 80, 10)
     expected = jl.LassoClassifier().fit(X, y, 1 + y).coef_
@@ -88,6 +95,11 @@ def test_class_weights_are_relative_sample_weights():
         (jl.LassoClassifier(), lambda y: 0 * y, None, "only one class"),
         (jl.LassoClassifierCV(), lambda y: y, lambda y: y, "one class among the rows of positive"),
         (jl.LassoClassifier(), lambda y: ["a", None] * 20, None, "missing labels"),
+        (jl.LassoClassifier(), lambda y: ["a", "b", "b", np.nan] * 10, None, "missing labels"),
+        (jl.LassoClassifier(), lambda y: np.ma.masked_equal(y, 0), None, "masked"),
+        (jl.LassoClassifier(), lambda y: pd.cut(y, 2), None, "Interval"),
+        (jl.Lasso(loss=lambda p, t: abs(p - t)), lambda y: y, None, "kink"),
+        (jl.Lasso(loss=optax.hinge_loss), lambda y: 2 * y - 1, None, "kink"),
         (jl.LassoClassifier(), lambda y: y + 0.5, None, "continuous"),
         (jl.LassoClassifier(class_weight={0: -1}), lambda y: y, None, "not negative"),
         (jl.LassoClassifier(0.0), lambda y: y, None, "no optimum"),
@@ -223,3 +235,40 @@ def test_a_warm_start_and_a_pilot_in_the_shape_of_coef():
     X, y = _labelled(3)
     cold = first.fit(X, y).coef_
     np.testing.assert_allclose(first.fit(X, y).coef_, cold, atol=1e-7)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 0.3, 1e3])
+def test_a_functions_score_is_measured_from_a_perfect_fit(unit):
+    X, counts, _ = _counts()
+    y = unit * (counts + 0.5)
+    model = jl.Lasso(0.01, loss=_gamma_loss).fit(X, y)
+    expected = metrics.d2_tweedie_score(y, np.exp(model.predict(X)), power=2)
+    assert model.score(X, y) == pytest.approx(expected)
+
+
+def _gamma_loss(eta, y):
+    return y * jnp.exp(-eta) + eta
+
+
+@pytest.mark.parametrize("loss", [optax.huber_loss, lambda p, t: abs(p - t) ** 1.5])
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_a_sharp_bend_is_not_taken_for_a_kink(loss, unit):
+    X, y, _ = _counts()
+    assert not jl.Lasso(1e30, loss=loss).fit(X, unit * (y + np.arange(100))).coef_.any()
+
+
+def test_one_number_is_every_rows_offset():
+    X, y, _ = _counts()
+    model = jl.Lasso(0.1, loss="poisson").fit(X, y)
+    np.testing.assert_allclose(model.predict(X, offset=np.log(2)), 2 * model.predict(X))
+
+
+def test_large_means_that_cancel_are_not_taken_for_separation():
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(400, 8))
+    y = (Z[:, :3] + rng.gumbel(size=(400, 3))).argmax(1)
+    X = (Z + 400) * 10.0 ** np.array([0, 3, -3, 0, 1, 2, 0, 0])
+    options = {"l1_ratio": 0, "fit_intercept": False, "penalty_weights": [0] + [1] * 7}
+    path = jl.solve_lasso(X, np.eye(3)[y], 0.01, loss="multinomial", **options)
+    assert path.status != jl.Status.NO_OPTIMUM
+    assert np.mean(path.predict(X).argmax(1) == y) > 0.5

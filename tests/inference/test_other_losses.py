@@ -116,6 +116,16 @@ def test_the_default_criterion_allows_for_overdispersion_and_units():
         assert np.flatnonzero(model.coef_).tolist() == [0]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_criterion_with_exposures_that_vary_widely(seed):
+    rng, model = np.random.default_rng(seed), jl.AdaptiveLassoIC(loss="poisson", alphas=20)
+    X, exposure = rng.normal(size=(1000, 30)), rng.lognormal(0, 2, 1000)
+    overdispersed = rng.poisson(20 * exposure * rng.gamma(2, 0.5, 1000))
+    assert not model.fit(X, overdispersed, offset=np.log(exposure)).coef_.any()
+    rare = rng.poisson(exposure * np.exp(-4 + 0.6 * X[:, 0]))
+    assert np.flatnonzero(model.fit(X, rare / exposure, exposure).coef_).tolist() == [0]
+
+
 def test_the_default_criterion_on_a_multinomial_path():
     X, labels = _sampled("multinomial", 200, 40, np.ones(3))
     path = jl.adaptive_lasso_path(X, np.eye(3)[labels], 20, loss="multinomial")

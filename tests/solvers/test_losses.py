@@ -209,6 +209,15 @@ def test_huber_where_it_has_no_curvature():
     assert_solved(X, y, [0.5, 0.01], "huber0.01", functools.partial(optax.huber_loss, delta=0.01))
 
 
+def test_hubers_empty_model_converges_with_no_row_in_the_curved_part():
+    X, y = drawn("huber", 100, 6)
+    solution = jl.solve_lasso(X, 1e5 * y, 10.0, loss=optax.huber_loss)
+    assert solution.converged
+    assert not solution.coef.any()
+    low, high = np.sort(1e5 * y)[49:51]
+    assert low < solution.intercept < high
+
+
 def test_a_function_whose_values_are_negative():
     X, y = drawn("poisson", 100, 20)
     assert_solved(X, 1e3 * y, SHARES, "poisson", lambda eta, y: jax.numpy.exp(eta) - y * eta)
