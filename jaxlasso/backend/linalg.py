@@ -61,3 +61,10 @@ def cholesky_solve(lower: Array, rhs: Array) -> Array:
     # `cho_solve` is slower, and wakes SciPy's BLAS threads, which then compete with NumPy's.
     solve = scipy.linalg.blas.dtrsv
     return solve(lower.T, solve(lower.T, rhs, trans=1))
+
+
+def solve_small(matrix: Array, rhs: Array) -> Array:
+    """For a positive definite matrix that is too small to wake any threads."""
+    if on_host(rhs):
+        return scipy.linalg.lapack.dposv(matrix, rhs)[1]
+    return cholesky_solve(cholesky(matrix), rhs)

@@ -34,7 +34,7 @@ def checked_labels(y: Any, n_rows: int) -> np.ndarray:
         y = np.array(labels) if is_list or not isinstance(labels[0], str) else y
     if y.dtype.kind == "f":
         assert_all_finite(y, input_name="y")
-    if y.dtype.kind not in "biu":
+    if y.dtype.kind not in "biu" and not (y.dtype.kind == "f" and (y == y.round()).all()):
         check_classification_targets(y)
     return y
 

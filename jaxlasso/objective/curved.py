@@ -25,7 +25,7 @@ from jaxlasso.objective.losses import Evaluation, Loss
 # to be this share of that of a parabola with the same value and slope.
 _LEAST_CURVATURE = 0.1
 # The furthest that an intercept is moved to first order.
-_INTERCEPT_REACH = 1e-3
+_INTERCEPT_REACH = 0.1
 
 VANISHED = 1e-30
 """A mean curvature below this share of the null model's belongs to a fit that has run away."""
@@ -153,12 +153,21 @@ class CurvedLoss(Loss):
         )
         return intercepts.search(functools.partial(self._derivatives, eta), guess, tolerance)
 
-    def intercept_move(self, expansion: Expansion, change: Array) -> Any:
-        """How far the best intercept moves, to first order, when the fitted values `change`."""
+    def intercept_slopes(self, expansion: Expansion) -> Array:
+        """How the best intercept follows each fitted value. With several, they are left at 0."""
         if not self.has_intercept or self.target.ndim > 1:
-            return 0
+            return 0 * expansion.residual
         weights = expansion.curvature * self.weights
-        return -divide(change @ weights, weights.sum())
+        return divide(weights, weights.sum()) * -1
+
+    def residual_near(self, fitted: Array, guess: Array) -> tuple[Array, Array]:
+        """The intercept and the residuals, to first order in the error of a `guess` at it."""
+        eta = self._predictor(fitted)
+        if not self.has_intercept:
+            return guess, self._derivatives(eta, guess)[0].ravel()
+        trial = intercepts.Trial.at(functools.partial(self._derivatives, eta), guess)
+        intercept, residual = trial.finished()
+        return intercept, residual.ravel()
 
     def expanded(
         self,

@@ -71,8 +71,9 @@ class Logistic(Family):
     targets: ClassVar[str] = "between 0 and 1"
 
     def loss(self, eta: Array, y: Array) -> Array:
-        xp, above = namespace(eta), eta > 0
-        return xp.log1p(xp.exp(xp.where(above, -eta, eta))) + (above - y) * eta
+        # Unlike `abs`, this has the right derivatives at 0.
+        xp, above = namespace(eta), (eta > 0).astype(eta.dtype)
+        return xp.log1p(xp.exp((1 - 2 * above) * eta)) + (above - y) * eta
 
     def derivatives(self, eta: Array, y: Array) -> tuple[Array, Array]:
         # Unlike `y - p`, this keeps its digits where the fit is nearly perfect.

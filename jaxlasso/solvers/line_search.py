@@ -15,7 +15,7 @@ from jaxlasso.objective.penalties import Penalty
 _SHRINKAGE = 0.25
 _SHORTEST = 1e-12
 # An intercept that is this share of the step from its best is put right to first order only.
-_INTERCEPT_SHARE = 0.01
+_INTERCEPT_SHARE = 0.1
 # A rise in the objective of this many rounding errors is not held against a step.
 _ROUNDING_ULPS = 32
 
@@ -40,16 +40,18 @@ def line_search(
     target: Array,
     size: Array,
     is_all_or_nothing: Any = False,
+    drift: Any = 0,
 ) -> tuple[Position, Array]:
     """A point on the way to `target` that is no worse than `start`, and its share of the way.
 
-    `size` is `loss.size` at the start.
+    `size` is `loss.size` at the start. `drift` is added to the first-order guess at the
+    intercept of `target`.
     """
     fitted, expansion = columns.apply(target), start.expansion
     before = expansion.value + penalty.value(start.coef)
     terms = abs(before) + abs(loss.baseline) + loss.null_curvature * size
     allowed = before + _ROUNDING_ULPS * epsilon(target.dtype) * terms
-    intercept_move = loss.intercept_move(expansion, fitted - start.fitted)
+    intercept_move = (fitted - start.fitted).dot(loss.intercept_slopes(expansion)) + drift
     tolerance = _INTERCEPT_SHARE * peak(target - start.coef)
 
     def tried(length: Array) -> _Trial:

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from jaxlasso.backend.arrays import divide, namespace
-from jaxlasso.backend.flow import known
+from jaxlasso.backend.flow import choose, known
 from jaxlasso.backend.indexing import with_row
-from jaxlasso.backend.linalg import cholesky, cholesky_solve
+from jaxlasso.backend.linalg import solve_small
 from jaxlasso.backend.types import Array, PerSlot, Scalar, pytree, replace
 
 # Steps that are remembered: those of about two alphas, so that the last predicts the next.
@@ -39,7 +39,7 @@ class Mixing:
         if known(~follows_last):
             return replace(self, last_step=step, last_end=end)
         change = step - self.last_step
-        scale = divide(1, (change @ change) ** 0.5) * follows_last
+        scale = choose(follows_last, divide(1, change.dot(change) ** 0.5), 0.0)
         row = self.count % _MEMORY
         step_changes = with_row(self.step_changes, row, change * scale)
         end_changes = with_row(self.end_changes, row, (end - self.last_end) * scale)
@@ -48,6 +48,8 @@ class Mixing:
     def mixed(self) -> Array:
         """The end of the last step, corrected without changing any sign."""
         xp, changes, end = namespace(self.last_end), self.step_changes, self.last_end
-        lower = cholesky(changes @ changes.T + _RIDGE)
-        mixed = end - cholesky_solve(lower, changes @ self.last_step) @ self.end_changes
+        if known(self.count == 0):
+            return end
+        shares = solve_small(changes.dot(changes.T) + _RIDGE, changes.dot(self.last_step))
+        mixed = end - shares.dot(self.end_changes)
         return xp.where(mixed * end > 0, mixed, end)

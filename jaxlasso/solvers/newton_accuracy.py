@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.arrays import divide, namespace
 from jaxlasso.backend.flow import choose, known
 from jaxlasso.backend.reductions import maximum, peak
 from jaxlasso.backend.types import Array, abs
 from jaxlasso.objective.curved import VANISHED
-from jaxlasso.objective.optimality import RESOLUTION, duality_gap
-from jaxlasso.solvers.line_search import Position
+from jaxlasso.objective.optimality import RESOLUTION, duality_gap, imbalance
 from jaxlasso.solvers.newton_state import ROUNDING, Accuracy, Aim, Descent
 from jaxlasso.solvers.working_set import ModelStep
 
@@ -33,12 +32,21 @@ _HIDING = 0.1
 _TIED = 1e-13
 
 
+def allowed_error(aim: Aim, largest: Array, size: Array) -> Array:
+    """That in any coefficient, beside the `largest` one."""
+    # One alpha alone is worth a few more steps: they make the answer all but exact.
+    xp, tol = namespace(size), aim.task.tol
+    close = tol if len(aim.problem.alpha) > 1 else xp.minimum(tol, tol * tol)
+    return _AIM * xp.maximum(close, RESOLUTION) * largest + ROUNDING * size
+
+
 def accuracy_of(
-    aim: Aim, start: Position, state: Descent, step: ModelStep, size: Array, has_support: Any
+    aim: Aim, start: tuple, state: Descent, step: ModelStep, size: Array, has_support: Any
 ) -> Accuracy:
-    """That of `state`, which was reached from `start`.
+    """That of `state`, which was reached by one step.
 
     Args:
+        start: The coefficients and fitted values before it.
         step: The model's Newton step from there.
         size: `loss.size`, which also stands for an error that is unknown.
         has_support: Whether the position has the support of the model's answer.
@@ -49,11 +57,12 @@ def accuracy_of(
     is_blind = ~has_support | _is_blind(aim, state, step.amplification, unbalanced / size)
     estimate = choose(is_blind, size, xp.minimum(estimate, size))
     suffices = aim.is_rough & (estimate <= _ROUGH * largest)
+    if not known(~aim.is_rough | suffices):
+        # Nor need it be nearer to balance than those features are.
+        off = divide(imbalance(aim.penalty, coef, state.correlation), aim.penalty.thresholds)
+        suffices |= (aim.lack > 0) & (peak(off) <= aim.lack) & has_support
 
-    # One alpha alone is worth a few more steps: they make the answer all but exact.
-    tol = aim.task.tol
-    close = tol if len(aim.problem.alpha) > 1 else xp.minimum(tol, tol * tol)
-    allowed = _AIM * xp.maximum(close, RESOLUTION) * largest + ROUNDING * size
+    allowed = allowed_error(aim, largest, size)
     is_rounding = unbalanced <= ROUNDING * size
     if known((estimate > allowed) & ~is_rounding):
         return Accuracy(estimate, size, step.amplification, 1.0, suffices)
@@ -62,12 +71,12 @@ def accuracy_of(
     if not aim.problem.loss.family.is_likelihood:
         # With no support there is no step to distort, even where the loss has no curvature.
         distortion = choose(largest > 0, distortion, 1.0)
-    is_unbounded = (distortion > MAX_DISTORTION) | _may_run_away(aim, start, state, distortion)
+    is_unbounded = (distortion > MAX_DISTORTION) | _may_run_away(aim, start[1], state, distortion)
     bound = choose(is_unbounded, size, xp.minimum(estimate * distortion, size))
     is_close = bound <= allowed
     if not known(~is_close):
         is_close &= _would_pass(aim, state, bound, unbalanced, size)
-    is_still = peak(coef - start.coef) <= ROUNDING * size * step.amplification
+    is_still = peak(coef - start[0]) <= ROUNDING * size * step.amplification
     is_stuck = is_still & is_rounding & has_support & (distortion <= MAX_DISTORTION)
     return Accuracy(estimate, bound, step.amplification, distortion, suffices | is_close | is_stuck)
 
@@ -80,12 +89,12 @@ def _is_blind(aim: Aim, state: Descent, amplification: Array, unbalanced: Array)
     return (model.damping / model.unit * amplification > _HIDING) & (unbalanced > RESOLUTION)
 
 
-def _may_run_away(aim: Aim, start: Position, state: Descent, distortion: Array) -> Any:
+def _may_run_away(aim: Aim, before: Array, state: Descent, distortion: Array) -> Any:
     """Without an optimum, each true Newton step moves some fitted value by 1 or more."""
     loss = aim.problem.loss
     if not loss.family.is_likelihood:
         return np.False_
-    move = (state.position.fitted - start.fitted).reshape(loss.target.shape)
+    move = (state.position.fitted - before).reshape(loss.target.shape)
     move = abs(state.model.curvature.relative(move)) * (loss.weights > 0)
     return move.max() * distortion > _RUNAWAY_MOVE
 

@@ -8,13 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.arrays import divide, namespace
 from jaxlasso.backend.flow import scan
 from jaxlasso.backend.types import Array, Scalar, pytree, replace
 from jaxlasso.objective.optimality import Sensitivity
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
-from jaxlasso.solvers.newton_state import Aim, Descent, QuadraticModel
+from jaxlasso.solvers.newton_state import Aim, Descent, QuadraticModel, Trend
 from jaxlasso.solvers.newton_steps import descend
 from jaxlasso.solvers.plan import Stage
 from jaxlasso.solvers.working_set import Proposal, Task, WorkingSet
@@ -23,15 +23,16 @@ from jaxlasso.solvers.working_set import Proposal, Task, WorkingSet
 @pytree
 class NewtonSet(WorkingSet):
     model: QuadraticModel
-    is_lacking: Scalar
-    """Whether a feature outside the set is known to violate."""
+    best_outside: Scalar
+    """For a single alpha, that at which a feature outside the set would enter. Otherwise 0."""
+    trend: Trend = ()
 
     @classmethod
     def around(cls, kind: Any, problem: Problem, stage: Stage, previous: Any) -> "NewtonSet":
         """The set for a new stage, whose inner solver is of that `kind`."""
         model = QuadraticModel.of_no_features(problem) if previous is None else previous.model
         inner = kind.start(problem, stage, model.inner)
-        return cls(inner.features, replace(model, inner=inner), namespace(model.unit).any(False))
+        return cls(inner.features, replace(model, inner=inner), 0 * model.unit)
 
     def _holding(self, inner: Any, **changes: Any) -> Self:
         model = replace(self.model, inner=inner, **changes)
@@ -57,8 +58,7 @@ class NewtonSet(WorkingSet):
         )
         if len(problem.alpha) > 1 or stage.method == "products":
             return result
-        is_lacking = candidates.best_outside(result.features) > candidates.alpha
-        return replace(result, is_lacking=is_lacking)
+        return replace(result, best_outside=candidates.best_outside(result.features))
 
     def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
         xp, loss = namespace(task.coef), problem.loss
@@ -67,7 +67,8 @@ class NewtonSet(WorkingSet):
         def solve_alpha(state: Descent, item: tuple) -> tuple[Descent, tuple]:
             is_wanted, alpha, thresholds, ridges, is_above = item
             penalty = replace(task.penalty, thresholds=thresholds, ridges=ridges)
-            aim = Aim(problem, stage, columns, task, alpha, penalty, is_above | self.is_lacking)
+            lack = divide(self.best_outside - alpha, self.best_outside)
+            aim = Aim(problem, stage, columns, task, alpha, penalty, is_above | (lack > 0), lack)
             state = descend(aim, state, is_wanted)
             (coef, _, expansion), unit = state.position, state.model.unit
             evaluation = loss.evaluation(expansion, state.correlation, unit)
@@ -80,8 +81,8 @@ class NewtonSet(WorkingSet):
         is_above = (task.thresholds != task.penalty.thresholds).any(-1)
         items = is_wanted, task.alphas, task.thresholds, task.penalty.ridges, is_above
         end, (coef, residual, evaluation, *bounds) = scan(
-            solve_alpha, Descent.start(problem, columns, task, self.model), items
+            solve_alpha, Descent.start(problem, columns, task, self.model, self.trend), items
         )
         pivots = task.penalty.curvature / evaluation.unit[:, None] + np.zeros(coef.shape)
         proposal = Proposal(coef, residual, evaluation, lambda _: Sensitivity(*bounds, pivots))  # type: ignore
-        return replace(self, model=end.model), proposal
+        return replace(self, model=end.model, trend=end.trend), proposal

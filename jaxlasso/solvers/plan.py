@@ -142,7 +142,7 @@ def _pivot_stages(problem: Problem, top: int) -> list[Stage]:
     # Another loss never forms a Gram matrix, but pays as much for each Hessian of all features.
     is_worth_all = gram or not can_form_gram
     if any_length and not problem.loss.is_quadratic:
-        is_worth_all = n_rows * n_features**2 <= _CHEAP_GRAM
+        is_worth_all = n_rows * n_features**2 <= _CHEAP_GRAM * min(n_alphas, ALPHAS_PER_PASS)
     if top == n_features <= _ONE_CAPACITY and is_worth_all:
         return [Stage(method, (top,), top, gram, complete=True)]
 

@@ -191,6 +191,8 @@ def advanced(job: Job, state: Search, outcome: Outcome) -> Search:
         before = candidates.n_support
         candidates = candidates.updated(problem, at(job.alphas, furthest), point.coef, forecast)
         is_quiet = candidates.n_support - before <= _QUIET_GROWTH * n_alphas
+        # Under another loss, an alpha that is tried in vain costs more than a pass.
+        is_quiet &= problem.loss.is_quadratic
         stride = choose(is_quiet, stride, xp.minimum(stride, ALPHAS_PER_PASS))
     effort = choose(n_finished > 0, _NO_EFFORT, effort)
     careful = (effort.idle > 0) | (state.careful & (n_finished == 0))

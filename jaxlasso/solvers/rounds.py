@@ -166,6 +166,10 @@ class Rounds:
         if self.stage.method == "products":
             # A subset's storage can run out before its slots do.
             return done | (state.effort.idle > 0)
+        if self.next_stage.method == "products" and not job.problem.loss.is_quadratic:
+            # Hessians are too dear to spend on a set that is full, and is sure to be outgrown.
+            is_full = (n_support > 0) & (n_support == state.working_set.model.inner.size)
+            return done | (is_full & (candidates.n_violators > self.stage.room))
         if self.next_stage.gram and job.problem.data.can_summarise:
             return done | gram_pays_by_now(len(state.point.coef), n_support, candidates.n_violators)
         return done

@@ -52,7 +52,7 @@ def pivoted_rows(
 
 def newton_step(tableau: Array, basic: Array, imbalance: Array) -> Array:
     """What cancelling `imbalance` adds to a basic coefficient, and to any other correlation."""
-    return -((imbalance * basic) @ tableau)
+    return -(imbalance * basic).dot(tableau)
 
 
 @pytree
