@@ -11,7 +11,7 @@ from benchmarks.peers import PEERS, USUAL, installed
 
 RACES = races.RACES | loss_races.RACES
 
-parser = argparse.ArgumentParser(prog="python dev.py benchmark", description=__doc__)
+parser = argparse.ArgumentParser(prog="python3.12 dev.py benchmark", description=__doc__)
 parser.add_argument("races", nargs="*", help=f"any of {', '.join(RACES)} (default: all)")
 parser.add_argument("--data", help="a folder of extra data sets, as .npz files")
 parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu", help="where jaxlasso runs")

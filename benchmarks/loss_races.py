@@ -32,10 +32,15 @@ def _rows(setup, case, label, X, y, alphas, loss, entrants, folds=()):
 
 
 def logistic_fits(setup):
+    solve = functools.partial(ours.solve, loss="logistic")
     for case, X, y in setup.chosen(loss_cases.logistic(setup.seed, setup.folder)):
         for label, alpha in fit_alphas(X, y):
-            entrant = ours.estimator(jl.LassoClassifier, X, y, setup.device, alpha)
-            entrants = {"LassoClassifier.fit": entrant}
+            entrants = {
+                "LassoClassifier.fit": ours.estimator(
+                    jl.LassoClassifier, X, y, setup.device, alpha
+                ),
+                "logistic solve_lasso, jit": ours.jitted("jit", solve, setup.device, X, y, alpha),
+            }
             yield from _rows(setup, case, label, X, y, [alpha], "logistic", entrants)
 
 

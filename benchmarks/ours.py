@@ -42,8 +42,8 @@ def called(name, function, device, *arrays):
     return Contender(name, run, TOLERANCES)
 
 
-def solve(X, y, alpha, tol):
-    return jl.solve_lasso(X, y, alpha, tol=tol).coef
+def solve(X, y, alpha, tol, **model):
+    return jl.solve_lasso(X, y, alpha, tol=tol, **model).coef
 
 
 def path(X, y, alphas, tol, **model):
