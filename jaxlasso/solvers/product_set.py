@@ -41,9 +41,6 @@ _CROSSING_SHARE = 0.05
 _SHORTEST_STEP = 2**-10
 # A step on another loss's model stops at this share of the error that the model is likely to have.
 _MODEL_ERROR = 0.3
-# Such a model is soon replaced, so these stand for `_REDUCTION` and `_ROUGH_REDUCTION`.
-_MODEL_REDUCTION = 0.2
-_ROUGH_MODEL_REDUCTION = 0.1
 
 
 @pytree
@@ -78,9 +75,7 @@ class ProductSet(WorkingSet):
 
     def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
         design = self.columns(problem, stage)
-        solved, coef, step_from = self._after_step(
-            problem, design, task, _REDUCTION, _ROUGH_REDUCTION, 0
-        )
+        solved, coef, step_from = self._after_step(problem, design, task, least_reduction=0)
 
         def sensitivity(imbalance: Array) -> Sensitivity:
             _, step, amplification, _ = step_from(imbalance[0])
@@ -97,17 +92,10 @@ class ProductSet(WorkingSet):
         # The model itself is off by about the square of the imbalance.
         unbalanced = peak(imbalance(task.penalty, task.coef, task.correlation)[0])
         reduction = namespace(unbalanced).minimum(unbalanced / model.loss.size(task.coef), 1)
-        reductions = _MODEL_REDUCTION, _ROUGH_MODEL_REDUCTION, _MODEL_ERROR * reduction
-        return self._after_step(model, self.columns(model, stage), task, *reductions)
+        return self._after_step(model, self.columns(model, stage), task, _MODEL_ERROR * reduction)
 
     def _after_step(
-        self,
-        problem: Problem,
-        design: Design,
-        task: Task,
-        fista_reduction: float,
-        rough_reduction: float,
-        least_reduction: Any,
+        self, problem: Problem, design: Design, task: Task, least_reduction: Any
     ) -> tuple[Self, Array, StepFromImbalance]:
         xp, loss, penalty = namespace(task.coef), problem.loss, task.penalty.row(0)
         objective, start = Objective(design, loss, penalty), task.coef
@@ -117,7 +105,7 @@ class ProductSet(WorkingSet):
         )
 
         if not penalty.smooth:
-            state = _descended(objective, start, fista_reduction)
+            state = _descended(objective, start)
             support = design.identifiable(penalty.movable(state.coef), penalty)
             inverse = design.preconditioner(ridges, support)
         elif penalty.ridges is None:
@@ -129,7 +117,7 @@ class ProductSet(WorkingSet):
             state = Iterate.at_rest(objective, guess)
         n_changes = count((start != 0) != support)
         is_rough = (n_changes > _SETTLED_SHARE * count(support)) & (not penalty.smooth)
-        reduction = xp.maximum(is_rough * rough_reduction, least_reduction)
+        reduction = xp.maximum(is_rough * _ROUGH_REDUCTION, least_reduction)
         coef, met = _newton(objective, state, support, inverse, reduction)
         # On the same support, a later round may have only rounding error left to learn from.
         is_same = ~task.is_first & (n_changes == 0)
@@ -147,7 +135,7 @@ class ProductSet(WorkingSet):
         return replace(self, flattest=flattest), coef, step_from
 
 
-def _descended(objective: Objective, coef: Array, reduction: float) -> Iterate:
+def _descended(objective: Objective, coef: Array) -> Iterate:
     """FISTA from `coef`, for long enough to improve on its support."""
     xp, penalty = namespace(coef), objective.penalty
 
@@ -156,7 +144,7 @@ def _descended(objective: Objective, coef: Array, reduction: float) -> Iterate:
         return xp.where(state.coef == 0, penalty.excess(state.correlation), unbalanced).max()
 
     state = Iterate.at_rest(objective, coef)
-    enough = xp.maximum(reduction * violation(state), rounding(objective.loss, coef))
+    enough = xp.maximum(_REDUCTION * violation(state), rounding(objective.loss, coef))
     return while_loop(
         lambda run: (run[1] < _MAX_STEPS) & (violation(run[0]) > enough),
         lambda run: (proximal_gradient_step(objective, run[0]), run[1] + 1),
