@@ -6,14 +6,14 @@ import numpy as np
 from jaxlasso.api import tape
 from jaxlasso.api.derivatives import Answer
 from jaxlasso.backend.arrays import is_traced, namespace
-from jaxlasso.backend.flow import cond
+from jaxlasso.backend.flow import cond, stack_map
 from jaxlasso.backend.transforms import any_batched, batched_as_rows
 from jaxlasso.backend.types import Array, replace
 from jaxlasso.objective.problem import Problem
-from jaxlasso.objective.separation import runs_away
+from jaxlasso.objective.separation import has_endless_direction, runs_away
 from jaxlasso.solvers.control import Control, Fit, Job, Status
 from jaxlasso.solvers.plain import solve_plain
-from jaxlasso.solvers.plan import gram_pays, plan_for
+from jaxlasso.solvers.plan import Plan, gram_pays, plan_for
 from jaxlasso.solvers.rounds import solve_in_rounds
 
 
@@ -33,17 +33,32 @@ def _solve(alphas: Array, problem: Problem, init: Array | None, control: Control
     job = Job.of(problem, control)
     if control.solver == "auto":
         forced = None if problem.penalty.smooth else control.plan
-        fit = solve_in_rounds(job, init, forced or plan_for(problem, control.max_support))
-        return _explained(problem, fit) if problem.loss.family.is_likelihood else fit
+        plan = forced or plan_for(problem, control.max_support)
+        fit = solve_in_rounds(job, init, plan)
+        return _explained(problem, fit, plan) if problem.loss.family.is_likelihood else fit
     zeros = namespace(alphas).zeros(problem.design.n_features)
     return solve_plain(job, zeros if init is None else init)
 
 
-def _explained(problem: Problem, fit: Fit) -> Fit:
-    """The same fit, in which a failure for want of an optimum says so."""
-    xp = namespace(fit.status)
+def _explained(problem: Problem, fit: Fit, plan: Plan) -> Fit:
+    """The same fit, with a status that says where there is no optimum."""
+    xp, converged = namespace(fit.status), fit.status == Status.CONVERGED.value
     failed = (fit.status == Status.MAX_ITER.value) | (fit.status == Status.STALLED.value)
     is_unbounded = cond(failed.any(), lambda: failed & runs_away(problem, fit.coef), lambda: failed)
+
+    def confirmed(row: tuple[Array, Array, Array]) -> Array:
+        is_suspect, coef, alpha = row
+        return cond(
+            is_suspect, lambda: has_endless_direction(problem, coef, alpha), lambda: is_suspect
+        )
+
+    def among_converged() -> Array:
+        suspects = converged & runs_away(problem, fit.coef)
+        return stack_map(confirmed, (suspects, fit.coef, problem.alpha))
+
+    if any(stage.method == "products" for stage in plan):
+        has_free = problem.penalty.times(problem.alpha.min()).free.any()
+        is_unbounded |= cond(has_free, among_converged, lambda: is_unbounded)
     return replace(fit, status=xp.where(is_unbounded, np.int32(Status.NO_OPTIMUM), fit.status))
 
 

@@ -16,9 +16,10 @@ _NUMBERS = int | float | np.number | np.bool
 def checked_labels(y: Any, n_rows: int) -> np.ndarray:
     if np.ma.is_masked(y):
         raise ValueError("y has masked labels. Fill in or drop them.")
-    # Among text in a list, NumPy would turn a NaN into the label "nan".
-    is_list = isinstance(y, list | tuple)
-    y = column_or_1d(np.asarray(unwrapped(y), object if is_list else None), warn=True)
+    given, y = y, np.asarray(unwrapped(y))
+    # Among text in a list, NumPy turns a NaN into the label "nan".
+    is_list = y.dtype.kind == "U" and isinstance(given, list | tuple)
+    y = column_or_1d(np.asarray(given, object) if is_list else y, warn=True)
     if len(y) != n_rows:
         raise ValueError(f"y has shape {y.shape}, but X has {n_rows} rows.")
     if y.dtype == object:
@@ -34,7 +35,7 @@ def checked_labels(y: Any, n_rows: int) -> np.ndarray:
         y = np.array(labels) if is_list or not isinstance(labels[0], str) else y
     if y.dtype.kind == "f":
         assert_all_finite(y, input_name="y")
-    if y.dtype.kind not in "biu" and not (y.dtype.kind == "f" and (y == y.round()).all()):
+    if y.dtype.kind not in "biu":
         check_classification_targets(y)
     return y
 

@@ -18,9 +18,10 @@ from jaxlasso.objective.families import Family
 _MAX_PREDICTIONS = 2**18
 _MIN_MODELS = 8
 _ROUNDING_ULPS = 64
-# A search for a perfect fit covers predictions up to 1e111 in size, to their last digits.
-_ASINH_RANGE = 256
-_HALVINGS = 60
+# A search for a row's perfect fit ends at this share of a typical slope, or after so many steps.
+# Going on where the loss only levels off would end in rounding error.
+_LEVEL = 1e-11
+_MAX_STEPS = 300
 
 
 def mean_deviance(
@@ -70,7 +71,8 @@ def deviance_explained(
     y, eta = finite_where_ignored(y, weights), finite_where_ignored(eta, weights)
     weights = weights / weights.sum()
     null = CurvedLoss.of(family, y, offset, weights, has_intercept=True)[0]
-    least = finite_where_ignored(_least_loss(family, y, eta), weights) @ weights
+    least = _least_loss(family, y, eta, _LEVEL * null.null_residual_size)
+    least = finite_where_ignored(least, weights) @ weights
     value = finite_where_ignored(family.loss(eta, y), weights) @ weights - least
     null_value = null.null_value + (null.baseline - least)
     noise = _ROUNDING_ULPS * epsilon(float) * abs(least)
@@ -80,17 +82,17 @@ def deviance_explained(
     return float(1 - value / null_value)
 
 
-def _least_loss(family: Family, y: Array, eta: Array) -> Array:
-    """Each row's, at a perfect fit. A user's function does not say, so bisection finds it."""
+def _least_loss(family: Family, y: Array, eta: Array, level: Array) -> Array:
+    """Each row's. A user's function does not say, so steps from `eta` double, and then bisect."""
     if not isinstance(family, Custom):
         return family.least_loss(y)
-    # On the scale of asinh, a few halvings span every magnitude.
-    least, middle, step = np.fmin(family.loss(eta, y), family.loss(y, y)), 0 * y, _ASINH_RANGE / 2
-    for _ in range(_HALVINGS):
-        trial = np.sinh(middle)
-        least, residual = np.fmin(least, family.loss(trial, y)), family.derivatives(trial, y)[0]
-        middle, step = (
-            middle + step * np.sign(np.where(np.isnan(residual), -trial, residual)),
-            step / 2,
-        )
-    return least
+    best, step, direction, is_passed = eta, np.ones_like(eta), 0 * eta, np.zeros(len(eta), bool)
+    for _ in range(_MAX_STEPS):
+        residual, last = family.derivatives(best, y)[0], direction
+        direction = np.where(np.isnan(residual), -last, np.sign(residual) * (abs(residual) > level))
+        if (best + step * direction == best).all():
+            break
+        is_passed |= direction * last < 0
+        step = step * np.where(is_passed, 0.5, 2)
+        best = best + step * direction
+    return np.fmin(family.loss(eta, y), family.loss(best, y))

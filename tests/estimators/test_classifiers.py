@@ -246,6 +246,14 @@ def test_a_functions_score_is_measured_from_a_perfect_fit(unit):
     assert model.score(X, y) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("factor", [0.3, 3, 100])
+def test_a_functions_score_where_a_perfect_fit_is_infinite(factor):
+    X, y = drawn("logistic", 80, 10)
+    model = jl.Lasso(0.01 * factor, loss=lambda e, t: factor * jnp.logaddexp(0, e) - factor * t * e)
+    expected = jl.Lasso(0.01, loss="logistic").fit(X, y).score(X, y)
+    assert model.fit(X, y).score(X, y) == pytest.approx(expected)
+
+
 def _gamma_loss(eta, y):
     return y * jnp.exp(-eta) + eta
 

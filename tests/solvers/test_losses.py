@@ -125,6 +125,21 @@ def test_a_free_dummy_whose_rows_are_all_zero_has_no_optimum(name, tol):
     assert_solved(X, y, [1e-7], name)
 
 
+@pytest.mark.parametrize("name", ["logistic", "poisson"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_matrix_free_solver_sees_that_a_free_dummy_has_no_optimum(name, seed):
+    rng = np.random.default_rng(seed)
+    X, y = 1.0 * (rng.random((1000, 600)) < 0.01), 1.0 * (rng.random(1000) < 0.5)
+    X[:, 0] = np.isin(np.arange(1000), np.flatnonzero(y == 0)[:3])
+    options = {"loss": name, "penalty_weights": np.r_[0, np.ones(599)]}
+    solution = jl.solve_lasso(scipy.sparse.csr_array(X), y, 1e-3, **options)
+    assert solution.status == jl.Status.NO_OPTIMUM
+    # A free feature may saturate a row and still have an optimum.
+    X[:, 0] = rng.normal(size=1000) - y
+    X[np.argmin(y), 0] = 100
+    assert jl.solve_lasso(scipy.sparse.csr_array(X), y, 1e-3, **options).converged
+
+
 def test_above_alpha_max_only_the_intercept_is_left():
     X, y = np.c_[drawn("logistic", 100, 4)[0], np.ones(100)], np.arange(100) % 20 < 17
     top = jl.alpha_max(X, y, loss="logistic")
