@@ -32,7 +32,9 @@ def _rows(setup, case, label, X, y, alphas, loss, entrants, folds=()):
 
 
 def logistic_fits(setup):
-    solve = functools.partial(ours.solve, loss="logistic")
+    def solve(*arguments):
+        return ours.solve(*arguments, loss="logistic")[None]
+
     for case, X, y in setup.chosen(loss_cases.logistic(setup.seed, setup.folder)):
         for label, alpha in fit_alphas(X, y):
             entrants = {
