@@ -158,7 +158,7 @@ class CurvedLoss(Loss):
         if not self.has_intercept or self.target.ndim > 1:
             return 0 * expansion.residual
         weights = expansion.curvature * self.weights
-        return divide(weights, weights.sum()) * -1
+        return weights * divide(-1, weights.sum())
 
     def residual_near(self, fitted: Array, guess: Array) -> tuple[Array, Array]:
         """The intercept and the residuals, to first order in the error of a `guess` at it."""

@@ -58,7 +58,7 @@ def accuracy_of(
     estimate = choose(is_blind, size, xp.minimum(estimate, size))
     suffices = aim.is_rough & (estimate <= _ROUGH * largest)
     if not known(~aim.is_rough | suffices):
-        # Nor need it be nearer to balance than those features are.
+        # The support need be no nearer to balance than the missing features are.
         off = divide(imbalance(aim.penalty, coef, state.correlation), aim.penalty.thresholds)
         suffices |= (aim.lack > 0) & (peak(off) <= aim.lack) & has_support
 

@@ -87,7 +87,7 @@ class Aim(NamedTuple):
     is_rough: Array
     """Whether features are missing from the set, so that another round is sure to follow."""
     lack: Array
-    """The share of the best of those features' correlation that is above its threshold."""
+    """The share of its correlation by which the strongest missing feature exceeds its threshold."""
 
 
 class Move(NamedTuple):

@@ -95,8 +95,9 @@ def _next_move(
 ) -> tuple[Move, StepFromImbalance]:
     """A move, and the Newton step of the working set that it leaves."""
     start, model = state.position, state.model
-    has_tableau = may_coast and (not is_new or model.inner.can_start_from(start.coef))
-    move = along_trend(state, aim.alpha) if has_tableau else None
+    # A new Hessian may be too ill-conditioned to have been pivoted on the support.
+    is_pivoted = may_coast and (not is_new or model.inner.can_start_from(start.coef))
+    move = along_trend(state, aim.alpha) if is_pivoted else None
     if move is None:
         inner, answer, step_from = model.solved(aim, start, state.correlation, size)
         mixing = state.mixing.after(start.coef, answer, (state.steps > 0) & ~is_new)
