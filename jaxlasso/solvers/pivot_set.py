@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jax import lax
 
 from jaxlasso.backend.arrays import namespace, on_host
 from jaxlasso.backend.flow import (
@@ -22,7 +21,6 @@ from jaxlasso.backend.indexing import (
     first_indices,
     padded,
     put,
-    resized,
     room_for,
     take,
     with_rows_and_columns,
@@ -37,6 +35,7 @@ from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers import block_pivots, homotopy
 from jaxlasso.solvers.candidates import Candidates, batch_size
 from jaxlasso.solvers.plan import Stage, compiled_capacity, prefers_blocks, run_length
+from jaxlasso.solvers.slots_in_use import ColumnsInUse, follow_at_capacity
 from jaxlasso.solvers.tableau import Tableau, newton_step, pivoted_on, pivoted_rows
 from jaxlasso.solvers.working_set import ModelStep, Proposal, StepFromImbalance, Task, WorkingSet
 
@@ -225,7 +224,7 @@ class PivotSet(WorkingSet):
         )
         assert_shapes(self, subproblem)
         if not on_host(start):
-            return _follow_at_capacity(subproblem, self.size, stage.capacities)
+            return follow_at_capacity(subproblem, self.size, stage.capacities)
         if self._uses_blocks(problem, stage) and (found := block_pivots.follow(subproblem, start)):
             return found
         if single:
@@ -243,7 +242,7 @@ class PivotSet(WorkingSet):
         columns_of = functools.partial(self._columns, problem, stage)
         if on_host(self.sign):
             return columns_of(int(self.size))
-        return _ColumnsInUse(columns_of, self.size, stage.sizes, len(self.sign))
+        return ColumnsInUse(columns_of, self.size, stage.sizes, len(self.sign))
 
     def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
         answers = self._answers(problem, stage, task)
@@ -363,41 +362,3 @@ class PivotSet(WorkingSet):
 def _amplifications(answers: homotopy.Answers) -> Array:
     """The diagonal of the inverse Hessian on each answer's support, and 1 elsewhere."""
     return namespace(answers.coef).where(answers.coef != 0, abs(answers.diagonal), 1)
-
-
-class _ColumnsInUse(NamedTuple):
-    """Products with the first `size` of a traced set's slots."""
-
-    columns_of: Callable[[int], Columns]
-    size: Array
-    sizes: tuple[int, ...]
-    length: int
-
-    def apply(self, coef: Array) -> Array:
-        return at_capacity(lambda n: self.columns_of(n).apply(coef[:n]), self.size, self.sizes)
-
-    def correlate(self, residual: Array) -> Array:
-        def product(size: int) -> Array:
-            return padded(self.columns_of(size).correlate(residual), (self.length,))
-
-        return at_capacity(product, self.size, self.sizes)
-
-
-def _follow_at_capacity(
-    subproblem: homotopy.Subproblem, size: Any, capacities: tuple[int, ...]
-) -> homotopy.Answers:
-    """Single pivots on the first `size` slots, compiled once for each capacity."""
-
-    def solve(capacity: int, old: homotopy.Answers) -> homotopy.Answers:
-        new = homotopy.follow(resized(replace(subproblem, tableau=old.tableau), slots=capacity))
-        vectors = resized(replace(new, tableau=None), slots=len(old.sign))
-        return replace(vectors, tableau=lax.dynamic_update_slice(old.tableau, new.tableau, (0, 0)))
-
-    if len(capacities) == 1:
-        return homotopy.follow(subproblem)
-    # The thresholds stand in for the answers, whose shape they have.
-    rows, size = subproblem.thresholds, capacity_for(size, capacities)
-    answers = homotopy.Answers(subproblem.tableau, subproblem.sign, rows, rows)
-    for capacity in capacities:
-        answers = updated_if(size == capacity, functools.partial(solve, capacity), answers)
-    return answers
