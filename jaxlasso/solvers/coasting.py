@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlasso.backend.reductions import peak
 from jaxlasso.backend.types import Array, abs, replace
 from jaxlasso.solvers.newton_accuracy import allowed_error
 from jaxlasso.solvers.newton_state import Aim, Descent, Move
@@ -45,8 +46,8 @@ def coasted(aim: Aim, state: Descent, move: Move, size: Array) -> Move:
     """`move`, continued until its error is likely to be small enough, or steps stop shrinking."""
     loss, columns, penalty, model = aim.problem.loss, aim.columns, aim.penalty, state.model
     start, inner, coef, mixing = state.position, move.inner, move.target, move.mixing
-    last_length = abs(move.answer - start.coef).max() if move.steps else np.inf
-    allowed = allowed_error(aim, abs(coef).max(), size)
+    last_length = peak(move.answer - start.coef) if move.steps else np.inf
+    allowed = allowed_error(aim, peak(coef), size)
     if last_length <= allowed:
         return move
     # The duality gap is about the imbalance times this sum.
@@ -64,19 +65,19 @@ def coasted(aim: Aim, state: Descent, move: Move, size: Array) -> Move:
         imbalance = correlation - penalty.gradient(coef)
         change = newton_step(inner.tableau, basic, imbalance)
         step = change * basic / model.unit
-        answer, length = coef + step, abs(step).max()
+        answer, length = coef + step, peak(step)
         if not length <= _SLOW * last_length:
             break
         if not np.where(sign, sign * answer, -penalty.excess(correlation + change)).min() > 0:
             # A feature enters or leaves.
             here = start._replace(coef=coef)
             inner, answer, _ = replace(model, inner=inner).solved(aim, here, correlation, size)
-            sign, basic, length = inner.sign, abs(inner.sign), abs(answer - coef).max()
+            sign, basic, length = inner.sign, abs(inner.sign), peak(answer - coef)
         mixing = mixing.after(coef, answer, np.bool(steps > 0))
         share = max(_CAUTION * length / last_length, _LEAST_SHARE) if steps else 1
         previous, drift, steps, last_length = (coef, fitted), intercept - linear, steps + 1, length
         coef = mixing.mixed()
-        if share * length <= allowed and share * abs(imbalance * basic).max() <= allowed_imbalance:
+        if share * length <= allowed and share * peak(imbalance * basic) <= allowed_imbalance:
             break
     if previous is None:
         return move

@@ -52,6 +52,7 @@ def accuracy_of(
         has_support: Whether the position has the support of the model's answer.
     """
     xp, (coef, _, expansion) = namespace(size), state.position
+    coef_before, fitted_before = start
     estimate = step.length + expansion.error * step.amplification
     largest, unbalanced = peak(coef), step.unbalanced + expansion.error
     is_blind = ~has_support | _is_blind(aim, state, step.amplification, unbalanced / size)
@@ -71,12 +72,14 @@ def accuracy_of(
     if not aim.problem.loss.family.is_likelihood:
         # With no support there is no step to distort, even where the loss has no curvature.
         distortion = choose(largest > 0, distortion, 1.0)
-    is_unbounded = (distortion > MAX_DISTORTION) | _may_run_away(aim, start[1], state, distortion)
+    is_unbounded = (distortion > MAX_DISTORTION) | _may_run_away(
+        aim, fitted_before, state, distortion
+    )
     bound = choose(is_unbounded, size, xp.minimum(estimate * distortion, size))
     is_close = bound <= allowed
     if not known(~is_close):
         is_close &= _would_pass(aim, state, bound, unbalanced, size)
-    is_still = peak(coef - start[0]) <= ROUNDING * size * step.amplification
+    is_still = peak(coef - coef_before) <= ROUNDING * size * step.amplification
     is_stuck = is_still & is_rounding & has_support & (distortion <= MAX_DISTORTION)
     return Accuracy(estimate, bound, step.amplification, distortion, suffices | is_close | is_stuck)
 
