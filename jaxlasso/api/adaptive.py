@@ -6,16 +6,10 @@ from jax.typing import ArrayLike
 
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.lasso import solve_at
-from jaxlasso.api.options import (
-    PilotKind,
-    adaptation_from,
-    as_numbers,
-    control_from,
-    grid_from,
-    model_from,
-)
+from jaxlasso.api.options import PilotKind, adaptation_from, control_from, grid_from, model_from
 from jaxlasso.api.solution import AdaptiveSolution
 from jaxlasso.api.targets import LossOption
+from jaxlasso.api.values import as_numbers
 from jaxlasso.solvers.control import SolverName, Stopping
 
 
@@ -36,6 +30,8 @@ def solve_adaptive_lasso(
     fit_intercept: bool = True,
     standardize: bool = False,
     positive: bool = False,
+    bounds: Any = None,
+    feature_groups: Any = None,
     solver: SolverName = "auto",
     tol: ArrayLike = 1e-4,
     max_iter: ArrayLike = 1000,
@@ -63,11 +59,9 @@ def solve_adaptive_lasso(
         [1.5, 0.0]
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
-    size = inputs.n_features
     adaptation = adaptation_from(inputs.coef_shape, nu, weight_eps, pilot, pilot_alpha)
-    model = model_from(
-        size, l1_ratio, penalty_weights, fit_intercept, standardize, positive, adaptation
-    )
+    options = fit_intercept, standardize, positive, bounds, feature_groups
+    model = model_from(inputs.n_features, l1_ratio, penalty_weights, *options, adaptation)
     control = control_from(inputs.dtype, solver, tol, max_iter, stopping, max_support)
     return solve_at(inputs, model, as_numbers("alpha", alpha), init, control)
 
@@ -90,6 +84,8 @@ def adaptive_lasso_path(
     fit_intercept: bool = True,
     standardize: bool = False,
     positive: bool = False,
+    bounds: Any = None,
+    feature_groups: Any = None,
     solver: SolverName = "auto",
     tol: ArrayLike = 1e-4,
     max_iter: ArrayLike = 1000,
@@ -104,10 +100,8 @@ def adaptive_lasso_path(
             the Lasso's grid a weak signal would never enter.
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
-    size = inputs.n_features
     adaptation = adaptation_from(inputs.coef_shape, nu, weight_eps, pilot, pilot_alpha)
-    model = model_from(
-        size, l1_ratio, penalty_weights, fit_intercept, standardize, positive, adaptation
-    )
+    options = fit_intercept, standardize, positive, bounds, feature_groups
+    model = model_from(inputs.n_features, l1_ratio, penalty_weights, *options, adaptation)
     control = control_from(inputs.dtype, solver, tol, max_iter, stopping, max_support)
     return solve_at(inputs, model, grid_from(alphas, eps), init, control)

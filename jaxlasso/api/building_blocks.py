@@ -11,8 +11,9 @@ from jax.typing import ArrayLike
 from jaxlasso.api.execution import call, compiled
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.model import weights_from
-from jaxlasso.api.options import Model, as_numbers, as_optional, model_from
+from jaxlasso.api.options import Model, model_from
 from jaxlasso.api.targets import LossOption
+from jaxlasso.api.values import as_numbers, as_optional
 from jaxlasso.backend.arrays import exact_numerics, namespace
 from jaxlasso.backend.types import Array, Scalar, pytree, replace
 from jaxlasso.designs.moments import Moments, moments_of
@@ -68,6 +69,8 @@ def make_problem(
     fit_intercept: bool = True,
     standardize: bool = False,
     positive: bool = False,
+    bounds: Any = None,
+    feature_groups: Any = None,
 ) -> Problem:
     """The problem that `solve_lasso` solves with these arguments, for the step functions.
 
@@ -85,8 +88,8 @@ def make_problem(
         [2.0, 0.0]
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
-    flags = fit_intercept, standardize, positive
-    model = model_from(inputs.n_features, l1_ratio, penalty_weights, *flags)
+    options = fit_intercept, standardize, positive, bounds, feature_groups
+    model = model_from(inputs.n_features, l1_ratio, penalty_weights, *options)
     return call(_make_problem, inputs, model, as_numbers("alpha", alpha))
 
 

@@ -1,13 +1,14 @@
 """Implicit derivatives of a solve.
 
-With its support `S` and signs held fixed, a solution `w` is a root of the imbalance
+With its support and signs held fixed, a solution `w` is a root of the imbalance
 
-    F(w, problem) = correlation(w)[S] - ridges[S] * w[S] - thresholds[S] * sign(w[S])
+    F(w, problem) = correlation(w)[S] - penalty.gradient(w)[S]
 
-whose derivative in `w` is `-(H + diag(ridges))[S, S]`. `H` is the loss's Hessian: `Z'Z` for squared
-error. So a tangent of the problem moves `w` by that matrix's inverse times the tangent of `F`. No
-solver iteration is differentiated, and since the rule is itself made of differentiable parts, it
-applies to any order.
+`S` is the support, less any coefficients on a bound, which follow that bound. The derivative of
+`F` in `w` is `-H[S, S]`, where `H` is the Hessian of the loss (`Z'Z` for squared error) plus that
+of the penalty. So a tangent of the problem moves `w` by that matrix's inverse times the tangent of
+`F`. No solver iteration is differentiated, and since the rule is itself made of differentiable
+parts, it applies to any order.
 
 JAX cannot differentiate float64 inside a float32 program. So a computation runs once in float64,
 for its values. For its tangents it is replayed in the program's own type, with each solve replaced
@@ -41,16 +42,22 @@ class Answer:
     fit: Fit
     """With coefficients in the user's units, since a replay scales the columns for itself."""
     valid: Scalar
+    caps: Array | None
+    """The side of the cap that each coefficient is on, which rounding would hide from a replay."""
 
     @classmethod
     def of(cls, problem: Problem, fit: Fit) -> "Answer":
-        return cls(replace(fit, coef=fit.coef * problem.design.scaling.inverse_norm), problem.valid)
+        caps = problem.penalty.bounds.side_reached(fit.coef) if problem.penalty.has_caps else None
+        coef = fit.coef * problem.design.scaling.inverse_norm
+        return cls(replace(fit, coef=coef), problem.valid, caps)
 
     def replayed(self, problem: Problem, control: Control) -> Fit:
         """The same fit, as a differentiable function of `problem`."""
         solved = self.fit.status != Status.INVALID.value
         coef = lax.stop_gradient(self.fit.coef * problem.design.scaling.norm)
         problem = replace(problem, alpha=jnp.where(solved, problem.alpha, 0))
+        if self.caps is not None:
+            coef = lax.stop_gradient(problem.penalty.bounds.pinned(coef, self.caps))
         intercept = lax.stop_gradient(self.fit.intercept)
         coef = _optimum(control.max_support, problem, coef, intercept, solved)
         if intercept is not None:
@@ -78,19 +85,21 @@ def _implicit_rule(max_support: int | None, primals: tuple, tangents: tuple) -> 
     penalty = problem.penalty.times(problem.alpha)
     support = problem.design.identifiable(penalty.movable(coef), penalty) & solved[:, None]
 
-    def imbalance(problem: Problem) -> tuple[Array, Array | None]:
-        """And the curvature of each row, unless it is 1."""
-        columns, penalty = problem.design.differentiable(), problem.penalty.times(problem.alpha)
+    def imbalance(problem: Problem) -> tuple[Array, Array | None, Array]:
+        """And the curvature of each row, unless it is 1, and the coefficients."""
+        columns, own = problem.design.differentiable(), problem.penalty.times(problem.alpha)
+        point = coef
+        if penalty.has_caps:
+            point = own.bounds.pinned(coef, penalty.bounds.side_reached(coef) * solved[:, None])
         if intercept is None:
-            residual, curvature = problem.loss.residual(columns.apply(coef)), None
+            residual, curvature = problem.loss.residual(columns.apply(point)), None
         else:
-            expansion = _expansions(problem, coef, intercept)
+            expansion = _expansions(problem, point, intercept)
             residual, curvature = expansion.residual, expansion.curvature
-        return jnp.where(
-            support, columns.correlate(residual) - penalty.gradient(coef), 0
-        ), curvature
+        balance = columns.correlate(residual) - own.gradient(point)
+        return jnp.where(support, balance, 0), curvature, point
 
-    (_, curvature), (rhs, _) = jvp_of_perturbed(imbalance, (problem,), tangents[:1])
+    (_, curvature, _), (rhs, _, capped) = jvp_of_perturbed(imbalance, (problem,), tangents[:1])
     columns, loss = problem.design.differentiable(), problem.loss
 
     def hessian_times(vector: Array) -> Array:
@@ -101,13 +110,17 @@ def _implicit_rule(max_support: int | None, primals: tuple, tangents: tuple) -> 
             return columns.correlate(columns.apply(vector))
         return jax.vmap(of_alpha)(curvature, vector)
 
+    def times(vector: Array) -> Array:
+        return support * (hessian_times(support * vector) + penalty.hessian_times(coef, vector))
+
     solve = in_float64(functools.partial(solve_newton_systems, max_support))
-    return coef, lax.custom_linear_solve(
-        lambda vector: support * (hessian_times(support * vector) + penalty.curvature * vector),
+    move = lax.custom_linear_solve(
+        times,
         rhs,
-        lambda _, rhs: solve(support * rhs, problem, support, curvature),
+        lambda _, rhs: solve(support * rhs, problem, coef, support, curvature),
         symmetric=True,
     )
+    return coef, move + capped if penalty.has_caps else move
 
 
 def differentiable(computation: Callable[..., Any], x64: bool) -> Callable[..., Any]:

@@ -8,8 +8,9 @@ import numpy as np
 import scipy.sparse
 
 from jaxlasso.api import tape
-from jaxlasso.api.options import OLS_NEEDS_ROWS, Model, as_real
+from jaxlasso.api.options import OLS_NEEDS_ROWS, Model
 from jaxlasso.api.targets import family_from, loss_name, offset_from, target_from
+from jaxlasso.api.values import as_real
 from jaxlasso.backend.arrays import epsilon, namespace
 from jaxlasso.backend.flow import jit_on_device
 from jaxlasso.backend.process import require_unforked

@@ -8,18 +8,10 @@ from jax.typing import ArrayLike
 from jaxlasso.api.execution import call
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.model import prepare_model
-from jaxlasso.api.options import (
-    Grid,
-    Model,
-    as_numbers,
-    as_optional,
-    control_from,
-    grid_from,
-    length_of,
-    model_from,
-)
+from jaxlasso.api.options import Grid, Model, control_from, grid_from, length_of, model_from
 from jaxlasso.api.solution import Solution
 from jaxlasso.api.targets import LossOption
+from jaxlasso.api.values import as_numbers, as_optional
 from jaxlasso.backend.arrays import divide, namespace
 from jaxlasso.backend.types import Array, row_of
 from jaxlasso.solvers.control import Control, SolverName, Stopping
@@ -53,6 +45,8 @@ def solve_lasso(
     fit_intercept: bool = True,
     standardize: bool = False,
     positive: bool = False,
+    bounds: Any = None,
+    feature_groups: Any = None,
     solver: SolverName = "auto",
     tol: ArrayLike = 1e-4,
     max_iter: ArrayLike = 1000,
@@ -88,6 +82,11 @@ def solve_lasso(
         standardize: Whether to penalise columns as if each had a standard deviation of 1.
             Coefficients come back in the units of `X` either way.
         positive: Whether to keep every coefficient non-negative.
+        bounds: `(lower, upper)` for the coefficients, in the units of `X`: each a number, one per
+            feature, or None for no bound. They must have 0 between them.
+        feature_groups: A label for each feature. Those with the same label enter and leave the
+            model together: their `sum(|coef|)` becomes `sqrt(size) * norm(coef)`. They need equal
+            `penalty_weights`, and no bounds. The labels cannot be traced.
         solver: `"auto"` is exact and the fastest. `"cd"` and `"fista"` are the textbook methods.
         tol: The largest relative duality gap to accept and, with `"auto"`, the largest error in a
             standardised coefficient, relative to the largest.
@@ -109,8 +108,8 @@ def solve_lasso(
         ([2.0, 0.0], 10.0, True)
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
-    size = inputs.n_features
-    model = model_from(size, l1_ratio, penalty_weights, fit_intercept, standardize, positive)
+    options = fit_intercept, standardize, positive, bounds, feature_groups
+    model = model_from(inputs.n_features, l1_ratio, penalty_weights, *options)
     control = control_from(inputs.dtype, solver, tol, max_iter, stopping, max_support)
     return solve_at(inputs, model, as_numbers("alpha", alpha), init, control)
 
@@ -129,6 +128,8 @@ def lasso_path(
     fit_intercept: bool = True,
     standardize: bool = False,
     positive: bool = False,
+    bounds: Any = None,
+    feature_groups: Any = None,
     solver: SolverName = "auto",
     tol: ArrayLike = 1e-4,
     max_iter: ArrayLike = 1000,
@@ -152,8 +153,8 @@ def lasso_path(
         [[2.0, 0.5], [0.0, 0.0], [1.0, 0.0]]
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
-    size = inputs.n_features
-    model = model_from(size, l1_ratio, penalty_weights, fit_intercept, standardize, positive)
+    options = fit_intercept, standardize, positive, bounds, feature_groups
+    model = model_from(inputs.n_features, l1_ratio, penalty_weights, *options)
     control = control_from(inputs.dtype, solver, tol, max_iter, stopping, max_support)
     return solve_at(inputs, model, grid_from(alphas, eps), init, control)
 
@@ -177,6 +178,8 @@ def alpha_max(
     fit_intercept: bool = True,
     standardize: bool = False,
     positive: bool = False,
+    bounds: Any = None,
+    feature_groups: Any = None,
 ) -> jax.Array:
     """The smallest alpha at which every penalised coefficient is 0. Arguments are `solve_lasso`'s.
 
@@ -184,8 +187,8 @@ def alpha_max(
     and where free features leave no optimum.
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
-    size = inputs.n_features
-    model = model_from(size, l1_ratio, penalty_weights, fit_intercept, standardize, positive)
+    options = fit_intercept, standardize, positive, bounds, feature_groups
+    model = model_from(inputs.n_features, l1_ratio, penalty_weights, *options)
     return call(_alpha_max, inputs, model, control_from(inputs.dtype))
 
 
@@ -211,7 +214,6 @@ def solve_ridge(
     one. For non-negative ridge, use `solve_lasso` with `l1_ratio=0`.
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
-    size = inputs.n_features
-    model = model_from(size, 0.0, penalty_weights, fit_intercept, standardize, False)
+    model = model_from(inputs.n_features, 0.0, penalty_weights, fit_intercept, standardize, False)
     control = control_from(inputs.dtype, solver, tol, max_iter, stopping)
     return solve_at(inputs, model, as_numbers("alpha", alpha), None, control)

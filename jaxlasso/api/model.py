@@ -11,9 +11,10 @@ from jaxlasso.api.tape import is_replaying
 from jaxlasso.backend.arrays import divide, epsilon, huge, is_traced, namespace, root
 from jaxlasso.backend.flow import choose, cond, jit_on_device
 from jaxlasso.backend.types import Array, PerFeature, Scalar, abs, pytree, replace
+from jaxlasso.objective.bounds import Bounds
 from jaxlasso.objective.data import Data
 from jaxlasso.objective.optimality import rounding
-from jaxlasso.objective.problem import PenaltyOptions, Problem, penalise
+from jaxlasso.objective.problem import PenaltyOptions, Problem, groups_of, penalise
 from jaxlasso.solvers.control import Control, Fit, Status
 
 # No alpha zeroes a ridge fit. As in glmnet, its grid is that of this L1 ratio.
@@ -69,16 +70,17 @@ class PreparedModel:
         if self.penalty.weights is not None:
             # Regress out the free features. With none, `max_iter=0` leaves `coef` at 0 at no cost.
             free = (penalty.thresholds == 0) & ~penalty.excluded
-            only_free = replace(penalty, excluded=~free, smooth=not penalty.positive)
             effort = Control(control.tol, xp.where(free.any(), _FREE_ROUNDS, 0))
-            fit = solve(replace(problem, penalty=only_free), None, effort)
+            fit = solve(replace(problem, penalty=penalty.of_free_features()), None, effort)
             coef, exists = fit.coef[0], fit.status[0] != Status.NO_OPTIMUM.value
             columns = problem.design.differentiable() if is_replaying() else problem.design
             correlation = cond(
                 free.any(), lambda: loss.evaluate(columns, coef)[1].correlation, lambda: correlation
             )
-        pull = penalty.pull(correlation)
         noise = rounding(loss, coef) + loss.null_noise(coef)
+        pull = penalty.pull(correlation)
+        if penalty.has_groups:
+            noise = penalty.pull(noise + 0 * correlation)
         pull = xp.where(penalty.excluded | (pull <= noise), 0, pull + _ROUNDED_UP * noise)
         top = divide(pull, penalty.thresholds).max() * (1 + epsilon(control.dtype))
         return xp.where(problem.valid, choose(exists, top, if_no_optimum), np.nan)
@@ -100,13 +102,19 @@ class PreparedModel:
         """The path at `alphas`, from coefficients `init` in the user's units."""
         problem = self.problem(alphas)
         fit = solve(problem, None if init is None else problem.starting_point(init), control)
-        return _solution_of(problem, fit, self.pilot, control)
+        return _solution_of(problem, fit, self.penalty.bounds, self.pilot, control)
 
 
 @jit_on_device
-def _solution_of(problem: Problem, fit: Fit, pilot: Pilot | None, control: Control) -> Solution:
+def _solution_of(
+    problem: Problem, fit: Fit, bounds: Bounds | None, pilot: Pilot | None, control: Control
+) -> Solution:
     xp, status = namespace(fit.coef), fit.status
     coef, intercept = problem.in_user_units(fit.coef, fit.intercept)
+    if bounds is not None and bounds.has_caps:
+        # Scaling there and back would leave a coefficient one rounding error off its bound.
+        side = problem.penalty.bounds.side_reached(fit.coef).reshape(coef.shape)
+        coef = bounds.pinned(bounds.clipped(coef), side)
     if control.solver == "auto" and control.dtype != np.float64:
         # Rounding the answer to the type of the results can alone miss a very small `tol`.
         missed = (control.tol < epsilon(control.dtype) / 2) & fit.coef.any(-1)
@@ -141,14 +149,20 @@ def prepare_model(data: Data, model: Model, control: Control) -> PreparedModel:
     if eps is None:
         spread = root(2 * data.loss.null_value / data.loss.null_curvature)
         eps = _RELATIVE_WEIGHT_EPS * spread * scaling.inverse_norm * unit
-    weights = weights_from(coef * unit, nu, eps)
+    size = coef * unit
+    if groups := groups_of(data, penalty.groups):
+        size = groups.root_mean_square(size)
+        eps = groups.root_mean_square(eps) if adaptation.weight_eps is None else eps
+    weights = weights_from(size, nu, eps)
     valid = data.valid & (xp.isfinite(coef + eps + nu) & (eps >= 0) & (nu >= 0)).all()
     if not is_replaying():
         # The weights put alpha in the units of y squared, and the solvers square it again.
         valid &= data.loss.null_value < huge(float)
     return PreparedModel(
         replace(data, valid=valid),
-        replace(penalty, adaptive_weights=xp.where(coef == 0, np.inf, weights)),
+        replace(
+            penalty, adaptive_weights=xp.where((size if groups else coef) == 0, np.inf, weights)
+        ),
         Pilot(coef, weights, status, nu),
     )
 

@@ -2,14 +2,14 @@
 
 import numbers
 import operator
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
-import jax
 import numpy as np
 
+from jaxlasso.api.structure import bounds_from, groups_from
+from jaxlasso.api.values import as_count, as_flag, as_numbers, as_optional, require_one_of
 from jaxlasso.backend.arrays import is_traced
 from jaxlasso.backend.types import Array, Scalar, pytree, static
-from jaxlasso.designs.entries import require_numbers
 from jaxlasso.objective.problem import PenaltyOptions
 from jaxlasso.solvers.control import Control, SolverName, Stopping
 from jaxlasso.solvers.plan import forced_plan
@@ -53,56 +53,6 @@ def length_of(grid: Grid | Array) -> int:
     return grid.count if isinstance(grid, Grid) else grid.size
 
 
-def require_one_of(name: str, value: Any, choices: Any) -> None:
-    if not (isinstance(value, str) and value in get_args(choices)):
-        raise ValueError(f"{name} must be one of {get_args(choices)}, not {value!r}.")
-
-
-def as_flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
-
-
-def as_count(name: str, value: Any, least: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
-        raise ValueError(
-            f"{name} must be a Python integer (it cannot be traced) of at least {least}, "
-            f"not {value!r}."
-        )
-    return int(value)
-
-
-def as_real(name: str, value: Any, shape: tuple[int, ...] | None) -> Array:
-    """`value` as an array of real numbers, in its own type."""
-    array = value
-    if not isinstance(value, jax.Array):
-        traced = isinstance(value, list | tuple) and any(map(is_traced, value))
-        if not (traced or isinstance(value, float | int)):
-            require_numbers(name, value)
-        array = (jax.numpy if traced else np).asarray(value)
-    if array.dtype.kind in "OUScMm":
-        raise ValueError(f"{name} must hold real numbers, but has type {array.dtype}.")
-    if shape is not None and array.shape != shape:
-        wanted = f"have shape {shape}" if shape else "be one number (use vmap for several)"
-        raise ValueError(f"{name} must {wanted}, but has shape {array.shape}.")
-    if array.dtype.kind in "fV" and array.dtype not in (np.float32, np.float64):
-        return array.astype(np.float32 if array.dtype.itemsize <= 4 else np.float64)
-    return array if array.dtype.isnative else array.astype(float)
-
-
-def as_numbers(name: str, value: Any, shape: tuple[int, ...] | None = ()) -> Array:
-    """An option in floating point: float64 if it is known, so that its type never recompiles."""
-    array = as_real(name, value, shape)
-    if not is_traced(array):
-        return np.asarray(array, np.float64)
-    return array.astype(array.dtype if array.dtype.kind == "f" else float)
-
-
-def as_optional(name: str, value: Any, shape: tuple[int, ...] = ()) -> Array | None:
-    return None if value is None else as_numbers(name, value, shape)
-
-
 def model_from(
     n_features: int,
     l1_ratio: Any,
@@ -110,6 +60,8 @@ def model_from(
     fit_intercept: bool,
     standardize: bool,
     positive: bool,
+    bounds: Any = None,
+    feature_groups: Any = None,
     adaptation: Adaptation | None = None,
 ) -> Model:
     l1_ratio = as_numbers("l1_ratio", l1_ratio)
@@ -118,10 +70,16 @@ def model_from(
         l1_ratio=l1_ratio,
         weights=as_optional("penalty_weights", penalty_weights, (n_features,)),
         standardize=as_flag("standardize", standardize),
-        positive=as_flag("positive", positive),
+        bounds=bounds_from(bounds, as_flag("positive", positive), n_features),
+        groups=groups_from(feature_groups, n_features),
         has_l1=known != 0,
         has_ridge=known != 1,
     )
+    if penalty.groups and penalty.bounds:
+        raise ValueError(
+            "feature_groups cannot be combined with bounds or positive: a bound would hold some of "
+            "a group at 0, or cut it short, while the rest is in the model. Use one or the other."
+        )
     return Model(penalty, adaptation, as_flag("fit_intercept", fit_intercept))
 
 

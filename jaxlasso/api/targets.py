@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from jaxlasso.api.options import as_real, require_one_of
+from jaxlasso.api.values import as_real, require_one_of
 from jaxlasso.backend.types import Array
 from jaxlasso.objective.custom import Custom
 from jaxlasso.objective.families import FAMILIES, Family, link_of

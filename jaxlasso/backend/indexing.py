@@ -142,3 +142,8 @@ def first_indices(index: Array, count: Any) -> Array:
     if on_host(index):
         return index[:count]
     return jnp.where(jnp.arange(len(index), dtype="int32") < count, index, np.iinfo("int32").max)
+
+
+def without(index: Array, dropped: Array, length: int) -> Array:
+    """Indices into `length` entries, less the `dropped` ones. JAX puts `length` in their place."""
+    return index[~dropped] if on_host(index) else jnp.where(dropped, length, index)

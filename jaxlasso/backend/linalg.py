@@ -1,13 +1,19 @@
 """Matrix products and factors, each in the form that its backend runs fastest."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
+import scipy.sparse
 from jax import lax
 
 from jaxlasso.backend.arrays import on_host
 from jaxlasso.backend.types import Array
+
+# The rows of a triangular matrix that LAPACK inverts on one thread.
+_BLOCK = 48
 
 
 def times_transposed(few: Array, many: Array) -> Array:
@@ -61,6 +67,35 @@ def cholesky_solve(lower: Array, rhs: Array) -> Array:
     # `cho_solve` is slower, and wakes SciPy's BLAS threads, which then compete with NumPy's.
     solve = scipy.linalg.blas.dtrsv
     return solve(lower.T, solve(lower.T, rhs, trans=1))
+
+
+def lower_solve(lower: Array, rhs: Array) -> Array:
+    """The inverse of a lower triangular matrix times another matrix."""
+    if not on_host(rhs):
+        return jax.scipy.linalg.solve_triangular(lower, rhs, lower=True)
+    # SciPy's own routine would wake its threads too. Blocks leave the large products to NumPy.
+    result = np.empty(rhs.shape)
+    for start in range(0, len(lower), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        rest = rhs[block] - lower[block, :start] @ result[:start] if start else rhs[block]
+        result[block] = scipy.linalg.lapack.dtrtri(lower[block, block], lower=True)[0] @ rest
+    return result
+
+
+def plus_diagonal(matrix: Array, diagonal: Any) -> Array:
+    if not on_host(matrix):
+        return matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * diagonal
+    result = matrix.copy()
+    result.flat[:: len(matrix) + 1] += diagonal
+    return result
+
+
+def combine_rows(rows: Array, shares: Array, index: Array, count: int) -> Array:
+    """For each `index` from 0 to `count - 1`, the sum of its rows times their `shares`."""
+    if not on_host(rows):
+        return jax.ops.segment_sum(rows * shares[:, None], index, count)
+    starts = np.arange(len(rows) + 1, dtype=index.dtype)
+    return scipy.sparse.csc_array((shares, index, starts), (count, len(rows))) @ rows
 
 
 def solve_small(matrix: Array, rhs: Array) -> Array:

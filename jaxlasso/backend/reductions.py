@@ -1,5 +1,6 @@
 """Sums, maxima and rankings, in the forms that XLA compiles and runs fastest."""
 
+import math
 from typing import Any
 
 import jax
@@ -114,3 +115,20 @@ def positions(flags: Array, size: int | None = None) -> Array:
         return padded(np.flatnonzero(flags)[:size], (size,), len(flags))
     index = largest(flags, min(size, len(flags)))
     return padded(jnp.where(flags[index], index, len(flags)), (size,), len(flags))
+
+
+def sums_by_index(values: Array, index: Array, count: int) -> Array:
+    """Along the last axis, the sum of the values at each `index` from 0 to `count - 1`."""
+    shape = *values.shape[:-1], count
+    if not (on_host(values) and on_host(index)):
+        zeros = jnp.zeros(shape, values.dtype)
+        return zeros.at[..., index].add(values, mode="drop", wrap_negative_indices=False)
+    if values.ndim == 1:
+        return np.bincount(index, values, count)
+    places = index + np.arange(0, math.prod(shape), count)[:, None]
+    return np.bincount(places.ravel(), values.ravel(), math.prod(shape)).reshape(shape)
+
+
+def worth_keeping(flags: Array) -> Array | None:
+    """Where a vector is true, as an index that is never empty. On JAX, None: masks do as well."""
+    return np.flatnonzero(flags) if on_host(flags) and flags.any() else None

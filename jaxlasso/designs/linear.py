@@ -18,9 +18,14 @@ _STEPS_PER_UNKNOWN = 10
 _MAX_STEPS = 10_000
 
 
-def curvature_on(columns: Columns, support: Array, ridges: Any) -> Operator:
-    """The product with `Z'Z + diag(ridges)` on `support`, for vectors that are 0 elsewhere."""
-    return lambda vector: support * (columns.correlate(columns.apply(vector)) + ridges * vector)
+def curvature_on(columns: Columns, support: Array, extra: Operator | None = None) -> Operator:
+    """The product with `Z'Z`, and any `extra` matrix, for vectors that are 0 off `support`."""
+
+    def times(vector: Array) -> Array:
+        product = columns.correlate(columns.apply(vector))
+        return support * (product if extra is None else product + extra(vector))
+
+    return times
 
 
 @pytree

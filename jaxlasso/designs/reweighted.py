@@ -47,7 +47,12 @@ class Reweighted(RowDesign):
         return self.curvature.times(self._centred(fitted)).reshape(fitted.shape)
 
     def apply(self, coef: Array) -> Array:
-        fitted = self.beneath.apply(coef)
+        return self._as_seen(self.beneath.apply(coef))
+
+    def values(self, cache: Any, features: Array) -> Array:
+        return self._as_seen(self.beneath.values(cache, features))
+
+    def _as_seen(self, fitted: Array) -> Array:
         return self.curvature.relative(self._centred(fitted)).reshape(fitted.shape)
 
     def correlate(self, residual: Array) -> Array:

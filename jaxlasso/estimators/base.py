@@ -16,7 +16,7 @@ from jaxlasso.backend.types import Array
 from jaxlasso.estimators.caller import warn
 from jaxlasso.estimators.engine import Engine, devices_on, running
 from jaxlasso.estimators.invalid import explain_invalid
-from jaxlasso.estimators.validation import Targets, check_numbers, checked_vector
+from jaxlasso.estimators.validation import Targets, check_numbers, check_structure, checked_vector
 from jaxlasso.solvers.control import Control, Status
 
 _NO_OPTIMUM = (
@@ -49,6 +49,8 @@ class Estimator(BaseEstimator):
     # Estimators that were pickled before these options existed read them here.
     loss: Any = "squared"
     max_support: int | None = None
+    bounds: Any = None
+    feature_groups: Any = None
     device: Any
     gpu_memory_cleanup: bool
     verbose: bool | int
@@ -114,8 +116,18 @@ class Estimator(BaseEstimator):
                 pilot = np.asarray(pilot)[0]
             adaptation = adaptation_from(shape, nu, self.weight_eps, pilot, self.pilot_alpha)
         l1_ratio = chosen.get("l1_ratio", self.l1_ratio)
-        flags = self.fit_intercept, self.standardize, self.positive
-        return model_from(size, l1_ratio, self.penalty_weights, *flags, adaptation)
+        options = self.fit_intercept, self.standardize, self.positive, self.bounds
+        model = model_from(
+            size, l1_ratio, self.penalty_weights, *options, self._group_labels(), adaptation
+        )
+        check_structure(model.penalty)
+        return model
+
+    def _group_labels(self) -> Any:
+        """`feature_groups`, which may be a function of a column's name, as a label for each."""
+        if callable(self.feature_groups) and hasattr(self, "feature_names_in_"):
+            return [self.feature_groups(name) for name in self.feature_names_in_]
+        return self.feature_groups
 
     def _control(self, inputs: Inputs) -> Control:
         limits = self.tol, self.max_iter, self.stopping, self.max_support

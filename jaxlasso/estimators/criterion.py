@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.api.options import Model, require_one_of
+from jaxlasso.api.options import Model
 from jaxlasso.api.solution import Solution
 from jaxlasso.api.targets import LossName, loss_name
+from jaxlasso.api.values import require_one_of
 from jaxlasso.backend.types import Array
 from jaxlasso.designs.moments import Moments, moments_of
 from jaxlasso.estimators.engine import Engine
@@ -115,6 +116,8 @@ class LassoIC(CriterionEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
+        bounds: Any = None,
+        feature_groups: Any = None,
         solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,
@@ -149,6 +152,8 @@ class AdaptiveLassoIC(CriterionEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
+        bounds: Any = None,
+        feature_groups: Any = None,
         solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,

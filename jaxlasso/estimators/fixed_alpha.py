@@ -6,9 +6,10 @@ import numpy as np
 
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.model import prepare_model
-from jaxlasso.api.options import Model, as_numbers
+from jaxlasso.api.options import Model
 from jaxlasso.api.solution import Solution
 from jaxlasso.api.targets import LossOption
+from jaxlasso.api.values import as_numbers
 from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.flow import stack_map
 from jaxlasso.backend.types import Array, row_of
@@ -99,6 +100,8 @@ class Lasso(FixedAlphaEstimator, StreamingEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
+        bounds: Any = None,
+        feature_groups: Any = None,
         solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,
@@ -130,6 +133,8 @@ class ElasticNet(FixedAlphaEstimator, StreamingEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
+        bounds: Any = None,
+        feature_groups: Any = None,
         solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,
@@ -174,6 +179,8 @@ class AdaptiveLasso(FixedAlphaEstimator, StreamingEstimator):
         fit_intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
+        bounds: Any = None,
+        feature_groups: Any = None,
         solver: SolverName = "auto",
         tol: float = 1e-4,
         max_iter: int = 1000,

@@ -11,8 +11,9 @@ from sklearn.model_selection import StratifiedKFold, check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.api.options import Model, require_one_of
+from jaxlasso.api.options import Model
 from jaxlasso.api.solution import Solution
+from jaxlasso.api.values import require_one_of
 from jaxlasso.backend.types import Array
 from jaxlasso.estimators.caller import warn
 from jaxlasso.estimators.engine import Engine

@@ -10,8 +10,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.api.options import as_count, as_flag, as_numbers
 from jaxlasso.api.targets import LossOption
+from jaxlasso.api.values import as_count, as_flag, as_numbers
 from jaxlasso.estimators.base import Estimator
 from jaxlasso.estimators.caller import warn
 from jaxlasso.estimators.engine import Engine
@@ -88,6 +88,8 @@ class StabilitySelection(SelectorMixin, Estimator):
         fit_intercept: bool = True,
         standardize: bool = True,
         positive: bool = False,
+        bounds: Any = None,
+        feature_groups: Any = None,
         tol: float = 1e-4,
         max_iter: int = 1000,
         random_state: Any = None,

@@ -11,8 +11,9 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from jaxlasso.api.inputs import Inputs, float_type
-from jaxlasso.api.options import as_numbers, grid_from
+from jaxlasso.api.options import grid_from
 from jaxlasso.api.targets import family_from
+from jaxlasso.api.values import as_numbers
 from jaxlasso.backend.types import Array
 from jaxlasso.designs.entries import require_numbers
 from jaxlasso.designs.forms import devices_of
@@ -23,6 +24,7 @@ from jaxlasso.designs.streaming import moments_in_batches
 from jaxlasso.estimators.invalid import explain_invalid, require_finite
 from jaxlasso.inference.result import Method
 from jaxlasso.objective.custom import Custom
+from jaxlasso.objective.problem import PenaltyOptions
 from jaxlasso.solvers.plan import MAX_SHARED_GRAM
 
 _FLOATS = (np.float64, np.float32)
@@ -75,6 +77,17 @@ def check_numbers(parameters: dict[str, Any]) -> None:
     coef = 0.0 if isinstance(pilot, str | None) else np.asarray(as_numbers("pilot", pilot, None))
     if not np.isfinite(coef).all():
         raise ValueError("pilot contains NaN or infinity. Use 0 to exclude a feature.")
+
+
+def check_structure(penalty: PenaltyOptions) -> None:
+    bounds, groups = penalty.bounds, penalty.groups
+    if bounds and not ((bounds.lower <= 0) & (bounds.upper >= 0)).all():
+        raise ValueError(
+            "bounds must have lower <= 0 <= upper, and no NaN. To keep a coefficient away from 0, "
+            "move that much of its column into the offset."
+        )
+    if groups and penalty.weights is not None and not groups.is_constant(penalty.weights):
+        raise ValueError("penalty_weights must be equal within each of feature_groups.")
 
 
 def unwrapped(data: Any) -> Any:
@@ -170,8 +183,13 @@ def checked_offset(estimator: Any, offset: Any, n_rows: int) -> Array | None:
 
 def _require_feature_order(estimator: Any) -> None:
     names = list(getattr(estimator, "feature_names_in_", ()))
-    for option in ("penalty_weights", "pilot") if names else ():
-        values = getattr(estimator, option, None)
+    if not names:
+        return
+    by_feature = ("penalty_weights", "pilot", "feature_groups")
+    given = [(option, getattr(estimator, option, None)) for option in by_feature]
+    if isinstance(estimator.bounds, tuple | list):
+        given += [("bound", bound) for bound in estimator.bounds]
+    for option, values in given:
         labels = list(values.keys()) if hasattr(values, "keys") else names
         if labels != names and set(labels) == set(names):
             raise ValueError(f"{option} is used by position. Reorder it with {option}[X.columns].")

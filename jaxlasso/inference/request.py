@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlasso.api.options import as_count, as_flag, as_numbers, as_optional
+from jaxlasso.api.values import as_count, as_flag, as_numbers, as_optional
 from jaxlasso.backend.arrays import is_traced, namespace
 from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree, static
 from jaxlasso.objective.data import Data

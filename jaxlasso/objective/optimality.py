@@ -50,8 +50,8 @@ def rounding(loss: Loss, coef: Array) -> Array:
 
 
 def imbalance(penalty: Penalty, coef: Array, correlation: Array) -> Array:
-    """Minus the objective's gradient in the non-zero coefficients, and 0 for the others."""
-    return (correlation - penalty.gradient(coef)) * (coef != 0)
+    """Minus the objective's gradient in the basic coefficients, and 0 for the others."""
+    return (correlation - penalty.gradient(coef)) * penalty.basic(coef)
 
 
 def relative(loss: Loss, gap: Array) -> Array:
@@ -66,7 +66,7 @@ def duality_gap(
 ) -> Array:
     """The relative gap whose dual point is the residual, scaled until feasible within `slack`."""
     slack, correlation = slack[..., None], evaluation.correlation
-    scale = penalty.dual_scale(correlation, slack)
+    scale = penalty.dual_scale(coef, correlation, slack)
     gap = penalty.dual_gap(coef, scale[..., None] * correlation, slack)
     return relative(loss, gap + loss.dual_gap(evaluation, scale))
 
@@ -185,8 +185,9 @@ def _verdict(
         # A feature outside violates, so nothing is certified, and the gap is never read.
         return Verdict(xp.zeros(len(coef), bool), objective, objective, outside.excess, floor)
 
-    is_zero, imbalances = coef == 0, imbalance(penalty, coef, evaluation.correlation)
-    excess = xp.where(is_zero, penalty.excess(evaluation.correlation), -np.inf)
+    # A coefficient that a bound holds is judged as a zero is: both rest at a kink.
+    is_zero, imbalances = ~penalty.basic(coef), imbalance(penalty, coef, evaluation.correlation)
+    excess = xp.where(is_zero, penalty.excess_at(coef, evaluation.correlation), -np.inf)
     largest, unbalanced, worst, n_zeros = reduced(
         (abs(coef), abs(imbalances), excess), (is_zero + 0.0,)
     )
@@ -226,7 +227,7 @@ def _verdict(
         if inverse.shift is not None and not known(~is_blunt.any()):
             band = _ROUNDING_ULPS[8] * (1 + root_amplification) * evaluation.noise
             band += DEPENDENT**0.5 * root_amplification * (eps * size + unbalanced)
-            sharp = penalty.excess(evaluation.correlation + inverse.shift).T
+            sharp = penalty.excess_at(coef, evaluation.correlation + inverse.shift).T
             stays &= ~is_blunt | (thresholds == np.inf)
             stays |= (
                 is_blunt & ~hides_copies(band) & ((sharp < -band) | is_tie(sharp, thresholds, band))

@@ -1,6 +1,6 @@
-"""Penalties: what keeps coefficients small, or at 0."""
+"""The elastic net, whose methods are what the solvers may ask of any penalty."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -10,11 +10,9 @@ from jaxlasso.backend.reductions import dot, maximum, total
 from jaxlasso.backend.types import Array, abs, pytree, replace, static
 
 
-def shrink(z: Array, threshold: Array, positive: bool = False) -> Array:
+def shrink(z: Array, threshold: Array) -> Array:
     """`z` moved towards 0 by `threshold`. With no threshold this is `z`, in its derivative too."""
     xp = namespace(z)
-    if positive:
-        return xp.where(z < threshold, 0, z - threshold)
     return xp.where(abs(z) < threshold, 0, z - xp.sign(z) * threshold)
 
 
@@ -22,8 +20,11 @@ def shrink(z: Array, threshold: Array, positive: bool = False) -> Array:
 class Penalty:
     """The elastic net, `sum(thresholds * |w| + ridges / 2 * w**2)`, on scaled coefficients `w`.
 
-    Its methods are all that the solvers know of it. At several alphas, the arrays have a row each.
+    At several alphas, the arrays have a row each. `BoundedPenalty` and `GroupPenalty` extend it.
     """
+
+    has_bounds: ClassVar[bool] = False
+    has_groups: ClassVar[bool] = False
 
     thresholds: Array
     """The correlation that each feature must exceed to be non-zero."""
@@ -31,13 +32,17 @@ class Penalty:
     """The curvature that it adds to each feature, or None if the options rule any out."""
     excluded: Array
     """Features held at 0: constant columns, and those of infinite weight."""
-    positive: bool = static(default=False)
-    smooth: bool = static(default=False)
+    smooth: bool = static(default=False, kw_only=True)
     """Whether the options rule out any kink at 0, so that a linear solve finds the optimum."""
 
     @property
     def curvature(self) -> Any:
         return 0.0 if self.ridges is None else self.ridges
+
+    @property
+    def has_caps(self) -> bool:
+        """Whether a coefficient may be held at a bound other than 0."""
+        return False
 
     def times(self, alpha: Array) -> Self:
         """The penalty at one alpha, or at each of a vector. Excluded features get out of reach."""
@@ -45,13 +50,13 @@ class Penalty:
         alpha = xp.minimum(alpha, limit)[..., None]
         thresholds = xp.where(self.excluded, limit, alpha * self.thresholds)
         ridges = None if self.ridges is None else alpha * self.ridges
-        return type(self)(thresholds, ridges, self.excluded, self.positive, self.smooth)
+        return replace(self, thresholds=thresholds, ridges=ridges)
 
     def over(self, unit: Array) -> Self:
         """The penalty divided by a number, or each of its rows by one of a vector."""
         ridges = None if self.ridges is None else self.ridges / unit[..., None]
         thresholds = self.thresholds / unit[..., None]
-        return type(self)(thresholds, ridges, self.excluded, self.positive, self.smooth)
+        return replace(self, thresholds=thresholds, ridges=ridges)
 
     def row(self, index: int) -> Self:
         """The penalty at one of several alphas."""
@@ -64,9 +69,16 @@ class Penalty:
             return self
         ridges = None if self.ridges is None else take(self.ridges, features)
         excluded = take(self.excluded, features) | (features >= len(self.excluded))
-        return type(self)(
-            take(self.thresholds, features), ridges, excluded, self.positive, self.smooth
-        )
+        thresholds = take(self.thresholds, features)
+        return replace(self, thresholds=thresholds, ridges=ridges, excluded=excluded)
+
+    def separable(self, features: Array) -> Array:
+        """A working set, less the features that cannot do without others which it lacks."""
+        return features
+
+    def of_free_features(self) -> "Penalty":
+        """The penalty that excludes every feature with a threshold."""
+        return Penalty(self.thresholds, None, self.excluded | (self.thresholds != 0), smooth=True)
 
     def value(self, coef: Array) -> Array:
         slope = (
@@ -81,23 +93,33 @@ class Penalty:
         gradient = self.thresholds * namespace(coef).sign(coef)
         return gradient if self.ridges is None else gradient + self.ridges * coef
 
+    def hessian_times(self, coef: Array, vector: Array) -> Array:
+        """The product with its Hessian at `coef`, away from any kink."""
+        return self.curvature * vector
+
+    def hessian_diagonal(self, coef: Array) -> Array:
+        return self.curvature + namespace(coef).zeros_like(coef)
+
     def prox(self, pull: Array, curvature: Any, feature: Any = ...) -> Array:
         """The `w` that minimises `curvature / 2 * w**2 - pull * w` plus the penalty."""
         ridges = 0 if self.ridges is None else self.ridges[feature]
-        return shrink(pull, self.thresholds[feature], self.positive) / (curvature + ridges)
+        return shrink(pull, self.thresholds[feature]) / (curvature + ridges)
 
     def feasible(self, coef: Array) -> Array:
         """The nearest coefficients that the constraints allow."""
-        xp = namespace(coef)
-        return xp.where(self.excluded, 0, xp.maximum(coef, 0) if self.positive else coef)
+        return namespace(coef).where(self.excluded, 0, coef)
 
     def pull(self, correlation: Array) -> Array:
         """How hard each correlation pulls its feature away from 0, in an allowed direction."""
-        return correlation if self.positive else abs(correlation)
+        return abs(correlation)
 
     def excess(self, correlation: Array) -> Array:
         """Positive where a coefficient of 0 would not be optimal."""
         return self.pull(correlation) - self.thresholds
+
+    def excess_at(self, coef: Array, correlation: Array) -> Array:
+        """Positive where a feature that is not `basic` should leave its kink."""
+        return self.excess(correlation)
 
     def tie_thresholds(self) -> Array:
         """The thresholds, for judging whether a tie with one is real.
@@ -108,16 +130,40 @@ class Penalty:
         thresholds = xp.where(self.thresholds == 0, np.inf, self.thresholds)
         return thresholds if self.ridges is None else xp.where(self.ridges > 0, 0, thresholds)
 
+    def support(self, coef: Array) -> Array:
+        """The features that are in the model."""
+        return coef != 0
+
+    def basic(self, coef: Array) -> Array:
+        """Those of them that no bound holds, so that their correlations must balance."""
+        return self.support(coef)
+
     def movable(self, coef: Array) -> Array:
         """The features at whose coefficients the penalty has no kink."""
-        return (coef != 0) if self.positive else (coef != 0) | (self.thresholds == 0)
+        return self.support(coef) | (self.thresholds == 0)
+
+    def overshoot(self, coef: Array, move: Array) -> Array:
+        """A move from `coef` over the way to each feature's next kink: above 1 if it passes it."""
+        return divide(-move * coef * (self.thresholds > 0), coef * coef)
+
+    def stopped_at_kinks(self, coef: Array, move: Array) -> Array:
+        """`coef + move`, except that a feature stops at any kink that it meets."""
+        return namespace(coef).where(self.overshoot(coef, move) > 1, 0, coef + move)
+
+    def short_of_kinks(self, coef: Array, target: Array) -> Array:
+        """`target`, but `coef` for the features that are at a kink, or would meet one."""
+        return namespace(coef).where(coef * target > 0, target, coef)
 
     @property
     def free(self) -> Array:
-        """The features on which it has no hold, other than on their sign."""
+        """The features on which it has no hold, other than by bounds."""
         return (self.thresholds == 0) & (self.curvature == 0) & ~self.excluded
 
-    def dual_scale(self, correlation: Array, slack: Array) -> Array:
+    def is_endless(self, direction: Array) -> Any:
+        """For each feature, whether no bound lies in that direction."""
+        return True
+
+    def dual_scale(self, coef: Array, correlation: Array, slack: Array) -> Array:
         """The largest factor, at most 1, that makes `correlation` feasible to within `slack`."""
         ratios = divide(self.pull(correlation), self.thresholds + slack)
         # A ridge term makes any correlation feasible.
@@ -130,7 +176,7 @@ class Penalty:
         It is a sum of terms that are not negative, so it keeps its digits as it nears 0.
         """
         xp, thresholds = namespace(coef), self.thresholds
-        bounded = xp.minimum(dual if self.positive else xp.maximum(dual, -thresholds), thresholds)
+        bounded = xp.minimum(xp.maximum(dual, -thresholds), thresholds)
         terms = abs(thresholds * abs(coef) - bounded * coef)
         if self.ridges is not None:
             error = xp.maximum(abs(dual - bounded - self.ridges * coef) - slack, 0)

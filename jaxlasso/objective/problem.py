@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from jaxlasso.backend.arrays import as_type, huge, namespace
@@ -10,7 +11,9 @@ from jaxlasso.backend.types import Array, Scalar, abs, pytree, replace, static
 from jaxlasso.designs.base import Design
 from jaxlasso.designs.curvature import Curvature
 from jaxlasso.designs.preconditioners import Preconditioner
+from jaxlasso.objective.bounds import BoundedPenalty, Bounds
 from jaxlasso.objective.data import Data
+from jaxlasso.objective.groups import GroupPenalty, Groups
 from jaxlasso.objective.penalties import Penalty
 
 _NO_LIMIT = 2**30
@@ -23,8 +26,9 @@ class PenaltyOptions:
     l1_ratio: Scalar
     weights: Array | None = None
     adaptive_weights: Array | None = None
+    bounds: Bounds | None = None
+    groups: Groups | None = None
     standardize: bool = static(default=False)
-    positive: bool = static(default=False)
     has_l1: bool = static(default=True)
     """False if `l1_ratio` is known to be 0."""
     has_ridge: bool = static(default=True)
@@ -40,8 +44,8 @@ class Problem:
     """
 
     data: Data
-    penalty: Penalty
-    """At an alpha of 1."""
+    penalty: Any
+    """A `Penalty` of any kind, at an alpha of 1."""
     alpha: Array
     """One number for the step functions, and a vector for a solve."""
     valid: Scalar
@@ -86,6 +90,8 @@ class Problem:
         xp, penalty, limit = namespace(self.valid), self.penalty, huge(dtype)
         ridges = None if penalty.ridges is None else xp.minimum(penalty.ridges, limit)
         penalty = replace(penalty, thresholds=xp.minimum(penalty.thresholds, limit), ridges=ridges)
+        if penalty.has_bounds:
+            penalty = replace(penalty, bounds=penalty.bounds.scaled(xp.ones((), dtype)))
         # A float32 Gram matrix has too few digits to stand in for the rows.
         design, loss = (self.design, self.loss) if dtype == np.float64 else self.data.most_exact
         data = replace(self.data, design=design.for_products().for_device(), loss=loss, rows=None)
@@ -103,7 +109,7 @@ class Problem:
             return slopes, intercept - slopes @ scaling.offset
         # Adding one number to every class changes nothing. Unless a penalty settles it, sum to 0.
         slopes = slopes.reshape(-1, *shape)
-        if not self.penalty.positive:
+        if not self.penalty.has_bounds:
             free = self.penalty.times(self.alpha).free.reshape(slopes.shape).all(1, keepdims=True)
             slopes = slopes - free * slopes.mean(1, keepdims=True)
         intercept = intercept - slopes @ scaling.offset[: shape[1]]
@@ -138,8 +144,25 @@ def penalise(data: Data, options: PenaltyOptions, alpha: Array) -> Problem:
         excluded = excluded | (infinite & penalised)
         valid = valid & (options.adaptive_weights >= 0).all()
 
+    groups = groups_of(data, options.groups) if options.has_l1 else None
+    if groups is not None:
+        l1 = l1 * groups.size.astype(l1.dtype) ** 0.5
+        valid = valid & (weights is None or groups.is_constant(weights))
     thresholds = xp.minimum(l1_ratio * l1, limit)
     ridges = xp.minimum((1 - l1_ratio) * l2 * unit, limit) if options.has_ridge else None
-    smooth = not (options.has_l1 or options.positive)
-    penalty = Penalty(thresholds, ridges, excluded, options.positive, smooth)
+    if groups is not None:
+        return Problem(data, GroupPenalty(thresholds, ridges, excluded, groups), alpha, valid)
+    if options.bounds is None:
+        penalty = Penalty(thresholds, ridges, excluded, smooth=not options.has_l1)
+        return Problem(data, penalty, alpha, valid)
+    bounds = jax.tree.map(data.per_coefficient, options.bounds)
+    valid = valid & ((bounds.lower <= 0) & (bounds.upper >= 0)).all()
+    excluded = excluded | (bounds.lower == bounds.upper)
+    penalty = BoundedPenalty(thresholds, ridges, excluded, bounds.scaled(scaling.norm))
     return Problem(data, penalty, alpha, valid)
+
+
+def groups_of(data: Data, groups: Groups | None) -> Groups | None:
+    """The groups of the solvers' coefficients, from those of the features."""
+    *classes, _ = data.design.coef_shape
+    return groups.repeated(*classes) if groups is not None and classes else groups

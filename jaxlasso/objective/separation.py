@@ -34,7 +34,8 @@ def is_separated(loss: CurvedLoss, value: Array, penalty: Array) -> Any:
 
 def runs_away(problem: Problem, coef: Array) -> Array:
     """For each alpha, whether its free features saturate some row."""
-    xp, free = namespace(coef), problem.penalty.times(problem.alpha).free
+    xp, penalty = namespace(coef), problem.penalty.times(problem.alpha)
+    free = penalty.free & penalty.is_endless(coef)
     loss: Any = problem.loss
 
     def saturates(coef: Array) -> Array:
@@ -53,7 +54,8 @@ def has_endless_direction(problem: Problem, coef: Array, alpha: Array) -> Array:
     Those rows' gradient is lost in rounding, so a solver without the Hessian's inverse may take
     such a fit for an optimum. Asked to move them, that inverse brings out the direction.
     """
-    xp, design, free = namespace(coef), problem.design, problem.penalty.times(alpha).free
+    xp, design, penalty = namespace(coef), problem.design, problem.penalty.times(alpha)
+    free = penalty.free & penalty.is_endless(coef)
     loss: Any = problem.loss
     expansion = loss.expanded(design.apply(coef), differentiable=False)
     curvature = loss.model_curvature(expansion.curvature, 0.0)[0]
@@ -61,8 +63,8 @@ def has_endless_direction(problem: Problem, coef: Array, alpha: Array) -> Array:
     pull = outward - outward.mean(0) if loss.family.has_class_axis else outward
     hessian, rhs = loss.hessian(design, curvature), free * design.correlate(pull.ravel())
     unsolved = residual_above(_FLAT * peak(rhs))
-    direction = conjugate_gradients(curvature_on(hessian, free, 0), rhs, unsolved).solution
+    direction = conjugate_gradients(curvature_on(hessian, free), rhs, unsolved).solution
     move = hessian.apply(direction).reshape(outward.shape) * (loss.weights > 0)
     harm = xp.where(outward == 0, abs(move), -outward * move)
-    is_allowed = ~(problem.penalty.positive & (direction < -_FLAT * peak(direction)).any())
+    is_allowed = (penalty.is_endless(direction) | (abs(direction) <= _FLAT * peak(direction))).all()
     return is_allowed & (harm.max() < _FLAT * abs(move).max())

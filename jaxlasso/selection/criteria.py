@@ -8,9 +8,9 @@ from jax.typing import ArrayLike
 
 from jaxlasso.api.execution import call
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.api.options import as_optional, require_one_of
 from jaxlasso.api.solution import Solution
 from jaxlasso.api.targets import LossOption, loss_name
+from jaxlasso.api.values import as_optional, require_one_of
 from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.flow import cond
 from jaxlasso.backend.special import log_choose

@@ -14,15 +14,14 @@ from jaxlasso.api.options import (
     Model,
     PilotKind,
     adaptation_from,
-    as_flag,
     control_from,
     grid_from,
     model_from,
-    require_one_of,
 )
 from jaxlasso.api.solution import Solution
 from jaxlasso.api.tape import map_solves
 from jaxlasso.api.targets import LossOption
+from jaxlasso.api.values import as_flag, require_one_of
 from jaxlasso.backend.arrays import exact_numerics, namespace
 from jaxlasso.backend.types import Array, pytree
 from jaxlasso.designs.moments import Moments
@@ -151,6 +150,8 @@ def cross_validate(
     fit_intercept: bool = True,
     standardize: bool = False,
     positive: bool = False,
+    bounds: Any = None,
+    feature_groups: Any = None,
     solver: SolverName = "auto",
     tol: ArrayLike = 1e-4,
     max_iter: ArrayLike = 1000,
@@ -181,15 +182,13 @@ def cross_validate(
             "Cross-validation needs the rows. With Moments, use information_criterion."
         )
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
-    size = inputs.n_features
-    options = {"nu": nu, "weight_eps": weight_eps, "pilot": pilot, "pilot_alpha": pilot_alpha}
-    given = {name: value for name, value in options.items() if value is not None}
+    named = {"nu": nu, "weight_eps": weight_eps, "pilot": pilot, "pilot_alpha": pilot_alpha}
+    given = {name: value for name, value in named.items() if value is not None}
     adaptation = None
     if as_flag("adaptive", adaptive) or given:
         adaptation = adaptation_from(inputs.coef_shape, **given)
-    model = model_from(
-        size, l1_ratio, penalty_weights, fit_intercept, standardize, positive, adaptation
-    )
+    options = fit_intercept, standardize, positive, bounds, feature_groups
+    model = model_from(inputs.n_features, l1_ratio, penalty_weights, *options, adaptation)
     control = control_from(inputs.dtype, solver, tol, max_iter, stopping, max_support)
     grid = grid_from(alphas, eps)
     labels = class_labels(inputs.y) if inputs.family.has_classes else None

@@ -61,7 +61,7 @@ def _refit_error(design: Design, features: Array, correlation: Array, null_error
 
         columns = design.columns(design.cache_of(features), features)
         coef = conjugate_gradients(
-            curvature_on(columns, occupied, 0), correlation, unfinished
+            curvature_on(columns, occupied), correlation, unfinished
         ).solution
         error = null_error - coef @ (2 * correlation - columns.correlate(columns.apply(coef)))
     return xp.maximum(error, _ERROR_ULPS * precision * (null_error + coef @ coef))

@@ -92,7 +92,7 @@ def _after_block(
     # Each slot is given one side of 0. `margin` is a basic slot's coefficient, and any other's
     # correlation less its signed threshold. A slot violates if that points `outward`.
     lean = value if hint is None else np.where(hint, hint, value)
-    side = np.where(basic, sign, 1.0 if subproblem.positive else np.copysign(1.0, lean))
+    side = np.where(basic, sign, subproblem.way_in(np.copysign(1.0, lean), None))
     outward, margin = side - 2 * sign, value - (side - sign) * thresholds
     violation = outward * margin if hint is None else abs(hint)
     swapped = violation > slack
@@ -109,7 +109,7 @@ def _after_block(
     outward *= allowed
     swapped &= allowed
     # A candidate whose correlation crosses its other threshold changes sign. A basic slot cannot.
-    far_threshold = np.where(basic | subproblem.positive, -np.inf, -2 * thresholds - slack)
+    far_threshold = np.where(basic | subproblem.is_one_sided, -np.inf, -2 * thresholds - slack)
 
     for trial in range(_TRIALS_WITH_ENTRIES + len(sign)):
         changed = swapped.nonzero()[0]

@@ -52,7 +52,7 @@ class Candidates:
 
     def updated(self, problem: Problem, alpha: Array, coef: Array, correlation: Array) -> Self:
         """Rank features by the alpha at which `correlation` would bring them in."""
-        xp, penalty, in_support = namespace(coef), problem.penalty, coef != 0
+        xp, penalty, in_support = namespace(coef), problem.penalty, problem.penalty.support(coef)
         score = penalty.pull(correlation) * self.score_per_pull - alpha / self.unit
         score = xp.where(in_support, np.inf, xp.where(penalty.excluded, -np.inf, score))
         n_support = count(in_support)
@@ -88,15 +88,15 @@ class Candidates:
         return xp.maximum((wanted + batch // 2) // batch, 1) * batch
 
     def replacements(
-        self, features: Array, basic: Array, size: Any, length: int, batch: int
+        self, features: Array, held: Array, size: Any, length: int, batch: int
     ) -> tuple[Array, Array, Any]:
         """A batch of slots, the features that should take them, and how many of those pairs count.
 
-        Each takes a vacant one among the first `size`, or that of a worse non-basic feature.
+        Each takes a vacant one among the first `size`, or that of a worse one that is not `held`.
         """
         xp, offered = namespace(self.score), put(self.score, features, -np.inf)
         slot_scores = xp.where(features < len(offered), take(self.score, features), -np.inf)
-        slot_scores = padded(xp.where(basic, np.inf, slot_scores), (length,), -np.inf)
+        slot_scores = padded(xp.where(held, np.inf, slot_scores), (length,), -np.inf)
         if not known(size == length):
             slot_scores = xp.where(xp.arange(length, dtype="int32") < size, slot_scores, np.inf)
         entering = largest(offered, batch)

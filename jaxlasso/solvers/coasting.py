@@ -76,7 +76,7 @@ def coasted(aim: Aim, state: Descent, move: Move, size: Array) -> Move:
         mixing = mixing.after(coef, answer, np.bool(steps > 0))
         share = max(_CAUTION * length / last_length, _LEAST_SHARE) if steps else 1
         previous, drift, steps, last_length = (coef, fitted), intercept - linear, steps + 1, length
-        coef = mixing.mixed()
+        coef = mixing.mixed(penalty)
         if share * length <= allowed and share * peak(imbalance * basic) <= allowed_imbalance:
             break
     if previous is None:

@@ -5,10 +5,13 @@ linear term to balance the support. Undo both in a straight line, and the soluti
 pieces, with a pivot at each kink, as in LARS (Efron et al. 2004; Osborne et al. 2000). New
 candidates, the next alpha and the correction of rounding error are all this one move, and its cost
 does not depend on the conditioning.
+
+A bound other than 0 is one more kink. A slot that rests on such a *cap* can only move inwards, and
+does once its correlation no longer exceeds the threshold. To the walk, its threshold is negative.
 """
 
 import functools
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -24,8 +27,8 @@ from jaxlasso.backend.types import (
     abs,
     pytree,
     replace,
-    static,
 )
+from jaxlasso.objective.bounds import Bounds
 from jaxlasso.objective.optimality import DEPENDENT
 from jaxlasso.solvers.tableau import Pending, Tableau
 
@@ -69,7 +72,31 @@ class Subproblem:
     """The relative change at which the repetition stops."""
     is_retry: Scalar
     """Whether earlier rounds failed, so that exchanges are worth trying under any ridge term."""
-    positive: bool = static()
+    lower: Annotated[Array | None, "slots"] = None
+    upper: Annotated[Array | None, "slots"] = None
+    rest: Annotated[Array | None, "slots"] = None
+    """If there may be caps, the coefficient of each slot that is not basic."""
+
+    def within(self, bounds: Bounds, rest: Array | None) -> Self:
+        coef = self.coef if rest is None else self.coef + rest
+        return replace(self, coef=coef, lower=bounds.lower, upper=bounds.upper, rest=rest)
+
+    def way_in(self, lean: Array, rest: Array | None) -> Array:
+        """The direction in which a slot would enter: that of `lean`, unless a bound forbids it."""
+        xp = namespace(lean)
+        if self.lower is None:
+            return xp.sign(lean)
+        rest = 0 * lean if rest is None else rest
+        return xp.where(rest == self.lower, 1, xp.where(rest == self.upper, -1, xp.sign(lean)))
+
+    def cap(self, side: Array) -> Array:
+        """How far from 0 the bound on that side is."""
+        assert self.lower is not None
+        return namespace(side).where(side > 0, self.upper, -self.lower)
+
+    @property
+    def is_one_sided(self) -> Any:
+        return self.lower is not None and (self.lower == 0) | (self.upper == 0)
 
     @property
     def is_one_move(self) -> bool:
@@ -81,7 +108,7 @@ class Subproblem:
         return correlation if self.ridges is None else correlation - at(self.ridges, row) * coef
 
     def end_of_move(
-        self, row: Any, start: Array, sign: Array, value: Array
+        self, row: Any, start: Array, sign: Array, value: Array, rest: Array | None = None
     ) -> tuple[Any, Any, Any]:
         """The coefficients and correlations after a move from `start`, and whether it is the last.
 
@@ -89,6 +116,8 @@ class Subproblem:
         """
         xp = namespace(start)
         coef = xp.where(sign * value > 0, value, 0)
+        if rest is not None:
+            coef = xp.clip(coef, self.lower, self.upper) + rest
         if self.is_one_move:
             return coef, self.correlation, np.True_  # No move follows, so none are needed.
         correlation = xp.where(sign != 0, sign * at(self.thresholds, row), value)
@@ -107,6 +136,7 @@ class Answers:
     coef: PerAlphaAndSlot
     diagonal: PerAlphaAndSlot
     """That of the tableau at each answer."""
+    rest: Annotated[Array | None, "slots"] = None
 
 
 @pytree
@@ -129,6 +159,7 @@ class _Walk:
     budget: Scalar
     """How many more pivots this problem may take."""
     spare_rank: Scalar
+    rest: Annotated[Array | None, "slots"]
 
     @property
     def goes_on(self) -> Array:
@@ -153,7 +184,8 @@ def follow(subproblem: Subproblem) -> Answers:
     """Solve each problem in turn. One that runs out of pivots gives the point that it reached."""
     tableau, sign, rows = subproblem.tableau, subproblem.sign, 0 * subproblem.thresholds
     zero: Any = np.int32(0)
-    at_rest = _Walk(sign, sign, sign, 0.0 * zero, 0.0 * zero, zero, sign, _budget(sign), zero)
+    scalars = 0.0 * zero, 0.0 * zero, zero
+    at_rest = _Walk(sign, sign, sign, *scalars, sign, _budget(sign), zero, subproblem.rest)
     start = subproblem.coef, subproblem.correlation
 
     def unfinished(progress: _Progress) -> Array:
@@ -176,7 +208,8 @@ def follow(subproblem: Subproblem) -> Answers:
         lambda run: until_pending_is_full(*run),
         (tableau, _Progress(zero, rows, rows, *start, at_rest, Pending.none(tableau))),
     )
-    return Answers(tableau, progress.walk.sign, progress.coefs, progress.diagonals)
+    walk = progress.walk
+    return Answers(tableau, walk.sign, progress.coefs, progress.diagonals, walk.rest)
 
 
 def _budget(slots: Array) -> Any:
@@ -195,7 +228,7 @@ def _move(subproblem: Subproblem, tableau: Array, progress: _Progress) -> _Progr
         (walk, progress.pending),
     )
     coef, correlation, settled = subproblem.end_of_move(
-        progress.solved, progress.coef, walk.sign, walk.value
+        progress.solved, progress.coef, walk.sign, walk.value, walk.rest
     )
     finished = ~walk.goes_on & (settled | (walk.budget <= 0))
     coefs = with_row(progress.coefs, progress.solved, coef)
@@ -215,10 +248,10 @@ def _new_walk(
     subproblem: Subproblem, tableau: Array, thresholds: Array, progress: _Progress
 ) -> _Walk:
     """The start of a move from `progress.coef`."""
-    xp, sign = namespace(tableau), progress.walk.sign
+    xp, sign, rest = namespace(tableau), progress.walk.sign, progress.walk.rest
     gradient = subproblem.gradient(progress.solved, progress.coef, progress.correlation)
-    pull = xp.where(sign != 0, sign * gradient, gradient if subproblem.positive else abs(gradient))
-    worst, n_basic = reduced((pull - thresholds,), (abs(sign),))
+    pull = xp.where(sign != 0, sign, subproblem.way_in(gradient, rest)) * gradient
+    worst, n_basic = reduced((pull - _to_enter(thresholds, rest),), (abs(sign),))
     shift = sign * thresholds - abs(sign) * gradient
     return _Walk(
         value=xp.where(sign != 0, progress.coef, gradient),
@@ -232,7 +265,30 @@ def _new_walk(
         push=progress.walk.push,
         budget=progress.walk.budget - 1,
         spare_rank=subproblem.rank - n_basic.astype("int32"),
+        rest=rest,
     )
+
+
+def _to_enter(thresholds: Array, rest: Array | None) -> Array:
+    """What the correlation of each resting slot must exceed, in its way in."""
+    return thresholds if rest is None else namespace(rest).where(rest == 0, thresholds, -thresholds)
+
+
+def _boundaries(
+    subproblem: Subproblem, thresholds: Array, walk: _Walk, final: Array
+) -> tuple[Array, Array]:
+    """The side that each slot's value is heading for, and where on that side its next kink is.
+
+    A basic slot's is 0 or a cap, and any other's is a threshold.
+    """
+    xp, sign, basic = namespace(final), walk.sign, walk.sign != 0
+    side = xp.where(basic, -sign, subproblem.way_in(final, walk.rest))
+    limit = xp.where(basic, 0, _to_enter(thresholds, walk.rest))
+    if walk.rest is None:
+        return side, limit
+    cap = subproblem.cap(sign)
+    rises = choose(walk.waiting >= 0, sign * walk.push < 0, sign * final > cap)
+    return xp.where(rises, sign, side), xp.where(rises, cap, limit)
 
 
 def _pivot(
@@ -241,31 +297,34 @@ def _pivot(
     """Advance to the next kink, and move its slot into or out of the support.
 
     A slot with a small pivot is nearly spanned by the support, so it waits for the next call. That
-    makes an *exchange*: it removes the first basic slot that the waiting one would drive to 0.
-    If there is none the slot enters after all, unless it is dependent.
+    makes an *exchange*: it removes the first basic slot that the waiting one would drive to a kink.
+    If there is none the slot enters after all, unless it is dependent. If it would reach a kink of
+    its own before any of that, it *jumps* there without a pivot.
     """
     xp, value, rate, sign = namespace(tableau), walk.value, walk.rate, walk.sign
-    remaining, widening = walk.remaining, walk.widening
+    remaining, widening, rest = walk.remaining, walk.widening, walk.rest
     basic, slots, exchanging = sign != 0, xp.arange(len(sign), dtype="int32"), walk.waiting >= 0
 
-    # A basic slot's boundary is 0, and any other's is the threshold that it is heading for.
     final = value + remaining * rate
-    side = xp.where(basic, -sign, 1 if subproblem.positive else xp.sign(final))
-    overshoot = side * final - xp.where(basic, 0, thresholds)
-    room = xp.maximum(xp.where(basic, 0, thresholds + remaining * widening) - side * value, 0)
+    side, limit = _boundaries(subproblem, thresholds, walk, final)
+    overshoot = side * final - limit
+    room = xp.maximum(xp.where(basic, limit, limit + remaining * widening) - side * value, 0)
     to_kink = xp.where(overshoot > subproblem.slack, room / (room + overshoot), _NEVER)
-
-    # A waiting slot displaces the first coefficient that it drives to 0, if there is one.
-    displaced = sign * walk.push > xp.maximum(xp.maximum(sign * value, sign * final), 0)
-    to_zero = xp.where(displaced, room / abs(walk.push), xp.where(slots == walk.waiting, 1, _NEVER))
-
-    reach, slot = least(xp.where(exchanging, to_zero, to_kink))
+    # A waiting slot displaces the first coefficient that it drives to a kink, if there is one.
+    displaced = basic & (-side * walk.push > xp.maximum(room, -overshoot))
+    span: Any = None if rest is None else xp.where(rest == 0, subproblem.cap(side), abs(rest))
+    to_enter = 1 if rest is None else xp.fmin(span / abs(walk.push), 1)
+    to_exchange = xp.where(slots == walk.waiting, to_enter, _NEVER)
+    to_exchange = xp.where(displaced, room / abs(walk.push), to_exchange)
+    reach, slot = least(xp.where(exchanging, to_exchange, to_kink))
     own, leaving, own_side = slots == slot, at(basic, slot), at(side, slot)
+
     column = pending.column(tableau, slot)
     pivot = at(column, slot) * (leaving | (walk.spare_rank > 0))
     found = reach <= 1
     advance = remaining * choose(exchanging, 0, xp.minimum(reach, 1))
     value, remaining = value + advance * rate, remaining - advance
+
     is_small = pivot < SMALL_PIVOT
     if subproblem.ridges is not None:
         is_faint = at(subproblem.ridges[0], slot) < _REAL_RIDGE
@@ -274,6 +333,14 @@ def _pivot(
     # A dependent column that can displace nothing violates its threshold only by rounding error.
     ignored = own & exchanging & ~leaving & (pivot <= DEPENDENT)
     does_pivot = found & ~waits & (leaving | (pivot > DEPENDENT))
+    threshold, new_sign = at(thresholds, slot), own_side
+    if rest is not None:
+        jumps = exchanging & ~leaving & (reach < 1)
+        ignored, does_pivot = ignored & ~jumps, does_pivot & ~jumps
+        # The pivot itself takes a coefficient to or from 0, so the kink is taken out meanwhile.
+        kink = choose(leaving, own_side * at(limit, slot), at(rest, slot))
+        value = value - own * kink * (leaving & does_pivot)
+        threshold, new_sign = _to_enter(threshold, kink), choose(kink == 0, own_side, xp.sign(kink))
     inverse_pivot = choose(does_pivot, 1 / pivot, np.float64(0))
 
     def pivoted(vector: Array, boundary: Array) -> Array:
@@ -282,21 +349,31 @@ def _pivot(
         own_entry = choose(leaving, -boundary - move, move)
         return xp.where(ignored, 0, xp.where(own & does_pivot, own_entry, vector - move * column))
 
+    value = pivoted(value, own_side * (threshold + remaining * widening))
+    rate = pivoted(rate, -own_side * widening)
+
     # A slot whose threshold is next to nothing would come straight back, on its other side.
-    stays_out = _FAINT * at(overshoot, slot) < thresholds * abs(column)
-    may_leave = (abs(column) > _LEAST_SHARE) & (
-        stays_out | subproblem.positive | (pivot <= DEPENDENT)
-    )
     full_move = own_side * at(overshoot, slot) / choose(pivot > DEPENDENT, pivot, DEPENDENT**2)
+    stays_out = _FAINT * at(overshoot, slot) < thresholds * abs(column)
+    stays_out |= subproblem.is_one_sided | (pivot <= DEPENDENT)
+    if rest is not None:
+        stays_out |= sign * full_move * column < 0
+    push = xp.where(waits & stays_out & (abs(column) > _LEAST_SHARE), full_move * column, 0)
+    if rest is not None:
+        jump, turn = jumps * own_side * at(span, slot), 2 * jumps * own * own_side * widening
+        value += own * kink * (does_pivot & ~leaving) - jump * column - remaining * turn
+        rate, push = rate + turn, xp.where(own & waits, full_move, push)
+        rest = xp.where(own & does_pivot, kink * leaving, rest + own * jump)
     walk = replace(
         walk,
-        value=pivoted(value, own_side * (at(thresholds, slot) + remaining * widening)),
-        rate=pivoted(rate, -own_side * widening),
-        sign=xp.where(own & does_pivot, choose(leaving, 0, own_side), sign),
+        value=value,
+        rate=rate,
+        sign=xp.where(own & does_pivot, choose(leaving, 0, new_sign), sign),
         remaining=remaining,
         waiting=choose(waits, slot, choose(leaving, walk.waiting, np.int32(-1))),
-        push=xp.where(waits & may_leave, full_move * column, 0),
+        push=push,
         budget=walk.budget - 1,
         spare_rank=walk.spare_rank + does_pivot * choose(leaving, np.int32(1), np.int32(-1)),
+        rest=rest,
     )
     return walk, pending.pivoted(slot, column, inverse_pivot, ~leaving)

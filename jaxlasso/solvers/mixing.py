@@ -9,6 +9,7 @@ from jaxlasso.backend.flow import choose, known
 from jaxlasso.backend.indexing import with_row
 from jaxlasso.backend.linalg import solve_small
 from jaxlasso.backend.types import Array, PerSlot, Scalar, pytree, replace
+from jaxlasso.objective.penalties import Penalty
 
 # Steps that are remembered: those of about two alphas, so that the last predicts the next.
 _MEMORY = 6
@@ -45,11 +46,10 @@ class Mixing:
         end_changes = with_row(self.end_changes, row, (end - self.last_end) * scale)
         return type(self)(step_changes, end_changes, step, end, self.count + follows_last)
 
-    def mixed(self) -> Array:
-        """The end of the last step, corrected without changing any sign."""
-        xp, changes, end = namespace(self.last_end), self.step_changes, self.last_end
+    def mixed(self, penalty: Penalty) -> Array:
+        """The end of the last step, corrected without meeting any of the penalty's kinks."""
+        changes, end = self.step_changes, self.last_end
         if known(self.count == 0):
             return end
         shares = solve_small(changes.dot(changes.T) + _RIDGE, changes.dot(self.last_step))
-        mixed = end - shares.dot(self.end_changes)
-        return xp.where(mixed * end > 0, mixed, end)
+        return penalty.short_of_kinks(end, end - shares.dot(self.end_changes))

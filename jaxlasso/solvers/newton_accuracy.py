@@ -120,7 +120,8 @@ def _would_pass(aim: Aim, state: Descent, bound: Array, unbalanced: Array, size:
     """Whether the gap is small, and no zero is so near its threshold that it needs more digits."""
     loss, penalty, unit = aim.problem.loss, aim.penalty, state.model.unit
     xp, (coef, _, expansion) = namespace(size), state.position
-    excess = maximum(xp.where(coef == 0, penalty.excess(state.correlation), -np.inf)) / unit
+    excess = penalty.excess_at(coef, state.correlation)
+    excess = maximum(xp.where(penalty.basic(coef), -np.inf, excess)) / unit
     doubt = 4 * (unbalanced + (bound * unbalanced) ** 0.5)
     slack = unit * xp.minimum(2 * unbalanced + ROUNDING * size, RESOLUTION * size)
     evaluation = loss.evaluation(expansion, state.correlation, unit)

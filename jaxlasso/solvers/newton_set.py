@@ -31,7 +31,7 @@ class NewtonSet(WorkingSet):
     def around(cls, kind: Any, problem: Problem, stage: Stage, previous: Any) -> "NewtonSet":
         """The set for a new stage, whose inner solver is of that `kind`."""
         model = QuadraticModel.of_no_features(problem) if previous is None else previous.model
-        inner = kind.start(problem, stage, model.inner)
+        inner = kind.start(model.as_problem(problem), stage, model.inner)
         return cls(inner.features, replace(model, inner=inner), 0 * model.unit)
 
     def _holding(self, inner: Any, **changes: Any) -> Self:

@@ -35,7 +35,7 @@ def descend(aim: Aim, state: Descent, is_wanted: Array) -> Descent:
     def unfinished(state: Descent) -> Array:
         goes_on = ~state.accuracy.suffices & (state.steps < max_newton_steps(aim.stage))
         coef, _, expansion = state.position
-        if known(~goes_on | (expansion.value > PERFECT_FIT)):
+        if aim.penalty.has_caps or known(~goes_on | (expansion.value > PERFECT_FIT)):
             return goes_on
         penalty = aim.alpha * aim.penalty.value(coef)
         return goes_on & ~is_separated(aim.problem.loss, expansion.value, penalty)
@@ -55,12 +55,13 @@ def descend(aim: Aim, state: Descent, is_wanted: Array) -> Descent:
 def _step(aim: Aim, state: Descent) -> Descent:
     """Solve the model, move towards its answer, and see how near the optimum that is."""
     loss, start, model = aim.problem.loss, state.position, state.model
-    xp, size = namespace(start.coef), loss.size(start.coef)
+    xp, size, basic = namespace(start.coef), loss.size(start.coef), aim.penalty.basic
     is_sound = (model.excess_steps < np.inf) & model.inner.can_start_from(start.coef)
     is_new = ~is_sound | (model.excess_steps >= hessian_cost(len(start.fitted), model.inner.size))
     state = updated_if(is_new, lambda state: _with_new_hessian(aim, state), state)
     # After a step that failed, the next must be one that the line search can shorten.
-    may_coast = loss.family.is_likelihood and known(is_sound & ~aim.is_rough)
+    may_coast = loss.family.is_likelihood and model.inner.has_tableau and not aim.penalty.has_caps
+    may_coast = may_coast and known(is_sound & ~aim.is_rough)
     move, step_from = _next_move(aim, state, size, is_new, may_coast)
     model = replace(state.model, inner=move.inner)
 
@@ -74,7 +75,8 @@ def _step(aim: Aim, state: Descent) -> Descent:
     step = step_from(imbalance(aim.penalty, position.coef, correlation) / model.unit)
     has_support = is_whole = length == 1
     if not known(is_whole):
-        has_support = (xp.sign(position.coef) == xp.sign(move.answer)).all()
+        is_alike = xp.sign(position.coef) == xp.sign(move.answer)
+        has_support = (is_alike & (basic(position.coef) == basic(move.answer))).all()
     accuracy = accuracy_of(aim, move.previous or start[:2], reached, step, size, has_support)
 
     is_slow = (state.steps > 0) & (accuracy.estimate > _SLOW * state.accuracy.estimate)
@@ -101,7 +103,7 @@ def _next_move(
     if move is None:
         inner, answer, step_from = model.solved(aim, start, state.correlation, size)
         mixing = state.mixing.after(start.coef, answer, (state.steps > 0) & ~is_new)
-        move = Move(inner, answer, mixing.mixed(), mixing, mixing.count > 0)
+        move = Move(inner, answer, mixing.mixed(aim.penalty), mixing, mixing.count > 0)
         if not may_coast:
             return move, step_from
     move = coasted(aim, state, move, size)

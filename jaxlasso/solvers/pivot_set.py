@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
+import jax
 import numpy as np
 
 from jaxlasso.backend.arrays import namespace, on_host
@@ -62,6 +63,7 @@ class _Members(NamedTuple):
     cache: Any
     tableau: Array
     sign: Array
+    rest: Array | None
 
 
 @pytree
@@ -83,6 +85,15 @@ class PivotSet(WorkingSet):
     """Whether it has lost so many digits that it must be rebuilt."""
     blocks_disabled: Scalar
     """Whether any tableau so far was fragile or failed. Blocks are too inexact from then on."""
+    rest: Annotated[Array | None, "slots"] = None
+    """If there may be caps, the coefficient of each slot that is not basic."""
+
+    has_tableau: ClassVar[bool] = True
+
+    @property
+    def held(self) -> Array:
+        """Not 0 for the slots that are in the model, which must keep their features."""
+        return self.sign if self.rest is None else self.sign + self.rest
 
     @classmethod
     def start(cls, problem: Problem, stage: Stage, previous: Any) -> "PivotSet":
@@ -90,6 +101,7 @@ class PivotSet(WorkingSet):
         if not isinstance(previous, cls):
             nothing = xp.zeros(0, "int32"), None, xp.zeros((0, 0)), xp.zeros(0)
             previous = cls(*nothing, xp.zeros((), "int32"), xp.zeros(()), *_NO_DAMAGE)
+            previous = replace(previous, rest=xp.zeros(0) if problem.penalty.has_caps else None)
         length = room_for(previous.size, stage.capacity)
         return replace(
             previous,
@@ -97,6 +109,7 @@ class PivotSet(WorkingSet):
             cache=design.resized_cache(previous.cache, length),
             tableau=padded(previous.tableau, (length, length)),
             sign=padded(previous.sign, (length,)),
+            rest=jax.tree.map(lambda rest: padded(rest, (length,)), previous.rest),
         )
 
     def rebuilt_if_needed(
@@ -121,7 +134,10 @@ class PivotSet(WorkingSet):
             features, size = xp.arange(n_features, dtype="int32"), xp.int32(n_features)
             cache, gram = problem.design.gram(None)
             gram = gram if ridges is None else gram + xp.diag(alpha * ridges)
-            return type(self)(features, cache, gram, xp.zeros(n_features), size, alpha, *_NO_DAMAGE)
+            sign = xp.zeros(n_features)
+            rest = None if self.rest is None else sign
+            whole = type(self)(features, cache, gram, sign, size, alpha, *_NO_DAMAGE)
+            return replace(whole, rest=rest)
 
         if known(~stale):
             return self, reach * self.ridge_alpha
@@ -135,6 +151,7 @@ class PivotSet(WorkingSet):
                 features=xp.where(stale, n_features, self.features[kept]),
                 tableau=self.tableau[kept, kept],
                 sign=self.sign[kept] * ~stale,
+                rest=None if self.rest is None else self.rest[kept] * ~stale,
                 size=size,
                 ridge_alpha=choose(stale, alpha, self.ridge_alpha),
                 updated_by_inverse=self.updated_by_inverse & ~stale,
@@ -170,11 +187,13 @@ class PivotSet(WorkingSet):
                 corner += xp.diag(self.ridge_alpha * take(problem.penalty.ridges, entering))
             # Any asymmetry here would grow with every pivot.
             tableau = with_rows_and_columns(old.tableau, slots, rows, (corner + corner.T) / 2)
-            return _Members(features, cache, tableau, sign)
+            rest = None if old.rest is None else padded(old.rest, (length,))
+            return _Members(features, cache, tableau, sign, rest)
 
         def admit_batch(old: _Members, n_offered: Any, n_admitted: Any) -> tuple:
+            held = replace(self, sign=old.sign, rest=old.rest).held != 0
             slots, entering, n_entering = candidates.replacements(
-                old.features, old.sign != 0, size, length, min(batch, length)
+                old.features, held, size, length, min(batch, length)
             )
             # A set is never empty, even if every feature is excluded.
             n_entering = xp.maximum(n_entering, self.size + n_offered == 0)
@@ -186,7 +205,7 @@ class PivotSet(WorkingSet):
             lambda run: (run[1] < quota) & (run[2] == run[1]),
             lambda run: admit_batch(*run),
             (
-                _Members(self.features, self.cache, self.tableau, self.sign),
+                _Members(self.features, self.cache, self.tableau, self.sign, self.rest),
                 np.int32(0),
                 np.int32(0),
             ),
@@ -196,14 +215,14 @@ class PivotSet(WorkingSet):
         return replace(self, **members._asdict(), size=size, updated_by_inverse=updated_by_inverse)
 
     def _uses_blocks(self, problem: Problem, stage: Stage) -> bool:
-        suits = stage.method == "blocks" and not self.blocks_disabled
+        suits = stage.method == "blocks" and not self.blocks_disabled and self.rest is None
         return suits and prefers_blocks(int(self.size), len(problem.alpha))
 
     def _answers(self, problem: Problem, stage: Stage, task: Task) -> homotopy.Answers:
         """Hand the task to the stage's inner solver."""
         ridges, start = problem.penalty.ridges, task.coef
         # With nothing pivoted the solve starts from 0, whatever the last round reached.
-        correlation = choose(count(self.sign) > 0, task.correlation, task.null_correlation)
+        correlation = choose(count(self.held) > 0, task.correlation, task.null_correlation)
         single, tableau_ridges = len(problem.alpha) == 1, None
         if ridges is not None and not single:
             tableau_ridges = self.ridge_alpha * take(ridges, self.features)
@@ -220,8 +239,9 @@ class PivotSet(WorkingSet):
             slack=task.slack,
             precision=_INNER_PRECISION * task.tol,
             is_retry=task.is_retry,
-            positive=task.penalty.positive,
         )
+        if problem.penalty.has_bounds:
+            subproblem = subproblem.within(task.penalty.bounds, self.rest)
         assert_shapes(self, subproblem)
         if not on_host(start):
             return follow_at_capacity(subproblem, self.size, stage.capacities)
@@ -257,23 +277,25 @@ class PivotSet(WorkingSet):
         residual, evaluation = at_capacity(evaluate, self.size, stage.sizes)
         solved_for, last = replace(task.penalty, thresholds=task.thresholds), task.n_alphas - 1
         miss = abs(imbalance(solved_for, answers.coef, evaluation.correlation))
-        amplification, miss = reduced((_amplifications(answers), miss))
+        amplification, miss = reduced((_amplifications(task, answers), miss))
         solved, sensitivity = self._after(problem, stage, answers, amplification, last)
         missed = (at(miss, last) / _WORN) ** 2 > problem.loss.null_value
         proposal = Proposal(answers.coef, residual, evaluation, sensitivity)
         return replace(solved, worn=solved.worn | missed), proposal
 
     def can_start_from(self, coef: Array) -> Any:
-        return ~self.worn & (count(abs(coef) - self.sign * coef) == 0)
+        moved = coef if self.rest is None else coef - self.rest
+        return ~self.worn & (count(abs(moved) - self.sign * moved) == 0)
 
     def with_new_gram(self, model: Problem, stage: Stage, alpha: Array, coef: Array) -> Self:
         xp, ridges = namespace(coef), model.penalty.ridges
+        basic = coef != 0 if self.rest is None else model.penalty.subset(self.features).basic(coef)
 
         def pivoted(size: int) -> tuple[Array, Array]:
             gram = model.design.gram_rows(self.cache, self.features[:size], None)
             if ridges is not None:
                 gram += xp.diag(alpha * take(ridges, self.features[:size]))
-            tableau, amplification = pivoted_on(gram, coef[:size] != 0)
+            tableau, amplification = pivoted_on(gram, basic[:size])
             # Where an explicit inverse has too few digits, single pivots start again from 0.
             is_sound = (amplification < _FRAGILE) & ~self.fragile
             return padded(choose(is_sound, tableau, gram), self.tableau.shape), is_sound
@@ -282,7 +304,8 @@ class PivotSet(WorkingSet):
         return replace(
             self,
             tableau=tableau,
-            sign=xp.sign(coef) * is_sound,
+            sign=xp.sign(coef) * (basic & is_sound),
+            rest=None if self.rest is None else coef * (~basic & is_sound),
             ridge_alpha=alpha,
             updated_by_inverse=is_sound,
             worn=np.False_,
@@ -291,14 +314,14 @@ class PivotSet(WorkingSet):
     def stepped(
         self, model: Problem, stage: Stage, task: Task
     ) -> tuple[Self, Array, StepFromImbalance]:
-        if not known(self.sign.any()):
+        if not known(self.held.any()):
             # With nothing pivoted, the tableau is the Gram matrix, and leads back to 0.
             at_zero = task.correlation + self.tableau @ task.coef
             if model.penalty.ridges is not None:
                 at_zero -= self.ridge_alpha * take(model.penalty.ridges, self.features) * task.coef
             task = task._replace(null_correlation=at_zero)
         answers = self._answers(model, stage, task)
-        solved = self._after(model, stage, answers, maximum(_amplifications(answers)), 0)[0]
+        solved = self._after(model, stage, answers, maximum(_amplifications(task, answers)), 0)[0]
         return solved, answers.coef[0], solved.step_from(stage)
 
     def step_from(self, stage: Stage) -> StepFromImbalance:
@@ -351,6 +374,7 @@ class PivotSet(WorkingSet):
             self,
             tableau=answers.tableau,
             sign=answers.sign,
+            rest=answers.rest,
             updated_by_inverse=updated_by_inverse,
             fragile=fragile,
             worn=worn,
@@ -359,6 +383,6 @@ class PivotSet(WorkingSet):
         return solved, sensitivity
 
 
-def _amplifications(answers: homotopy.Answers) -> Array:
+def _amplifications(task: Task, answers: homotopy.Answers) -> Array:
     """The diagonal of the inverse Hessian on each answer's support, and 1 elsewhere."""
-    return namespace(answers.coef).where(answers.coef != 0, abs(answers.diagonal), 1)
+    return namespace(answers.coef).where(task.penalty.basic(answers.coef), abs(answers.diagonal), 1)

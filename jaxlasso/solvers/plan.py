@@ -63,7 +63,7 @@ _MAX_NEWTON_STEPS = 30
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    method: Literal["blocks", "pivots", "products"]
+    method: Literal["blocks", "pivots", "groups", "products"]
     """The inner solver. `"blocks"`, for NumPy, uses single pivots unless `prefers_blocks`."""
     capacities: tuple[int, ...]
     """The sizes that the inner solver is compiled for. On NumPy, only a limit."""
@@ -112,21 +112,23 @@ def plan_for(problem: Problem, max_support: int | None = None) -> Plan:
         # With no ridge term either, this is the few free features of `alpha_max`.
         gram = has_ridge and problem.data.can_summarise
         return (Stage("products", (n_features,), n_features, gram, complete=True),)
+    group_size = penalty.groups.largest if penalty.has_groups else 1
     if max_support is not None:
-        limit = min(max_support + max(max_support // 4, _SPARE_SLOTS), n_features)
-
-    # Without a ridge term, no support needs more features than there are rows.
+        limit = min(max_support + max(max_support // 4, _SPARE_SLOTS, group_size), n_features)
+    # Without a ridge term, no support needs more features, or groups, than there are rows.
     most = max(_RIDGE_EXCESS * design.n_rows, _ONE_CAPACITY) if has_ridge else design.n_rows
-    needed = max(math.ceil(most / _FULLNESS), int(most) + _SPARE_SLOTS)
+    # A coefficient on a cap needs a slot, but takes none of the rank.
+    most = n_features if penalty.has_caps else most * group_size
+    needed = max(math.ceil(most / _FULLNESS), int(most) + max(_SPARE_SLOTS, group_size))
     top = min(needed, limit, design.gram_limit)
-    last_room = n_features if limit == n_features else limit - 1
+    last_room = n_features if limit == n_features else limit - group_size
+    exact_stages = _group_stages if penalty.has_groups else _pivot_stages
     if top == limit or (top == needed and not has_ridge):
-        *stages, last = _pivot_stages(problem, top)
+        *stages, last = exact_stages(problem, top)
         return (*stages, dataclasses.replace(last, room=last_room))
-
-    stages = _pivot_stages(problem, top) if top >= _SMALL_SET else []
-    if subset := min(design.subset_size, limit, n_features - 1):
-        stages.append(Stage("products", (subset,), int(_FULLNESS * subset)))
+    stages = exact_stages(problem, top) if top >= max(_SMALL_SET, 2 * group_size) else []
+    if (subset := min(design.subset_size, limit, n_features - 1)) >= group_size:
+        stages.append(Stage("products", (subset,), _room(subset, group_size)))
     return (*stages, Stage("products", (n_features,), last_room, complete=True))
 
 
@@ -168,6 +170,30 @@ def _pivot_stages(problem: Problem, top: int) -> list[Stage]:
         stages.append(Stage(method, own, int(_FULLNESS * own[-1]), on_gram))
         capacities = capacities[len(own) :]
     return stages
+
+
+def _group_stages(problem: Problem, top: int) -> list[Stage]:
+    """The same for a group penalty, where each capacity is a stage of its own."""
+    n_rows, n_features = problem.design.n_rows, problem.design.n_features
+    group_size, can_form_gram = problem.penalty.groups.largest, problem.data.can_summarise
+    gram = can_form_gram and gram_pays(n_rows, n_features, len(problem.alpha))
+    if top == n_features <= _ONE_CAPACITY and (gram or n_features <= _SMALL_SET):
+        return [Stage("groups", (top,), top, gram, complete=True)]
+    capacities = [top]
+    if on_host(problem.alpha):
+        capacities[:0] = [n_features // 2] * (can_form_gram and not gram and top == n_features)
+    else:
+        while capacities[0] > _ONE_CAPACITY:
+            capacities.insert(0, max(int(capacities[0] / _GROWTH), _SMALL_SET))
+    return [
+        Stage("groups", (size,), _room(size, group_size), gram or (can_form_gram and is_most))
+        for size, is_most in ((size, 2 * size > n_features) for size in capacities)
+        if size == top or size >= 2 * group_size
+    ]
+
+
+def _room(capacity: int, group_size: int) -> int:
+    return min(int(_FULLNESS * capacity), capacity - group_size)
 
 
 def _capacities_up_to(top: int) -> list[int]:

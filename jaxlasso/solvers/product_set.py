@@ -3,14 +3,15 @@
 FISTA finds the support, and a Newton step by conjugate gradients finishes on it.
 """
 
+import functools
 from typing import Any, Self
 
 import numpy as np
 
-from jaxlasso.backend.arrays import divide, namespace
+from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.flow import choose, cond, known, while_loop
 from jaxlasso.backend.indexing import room_for
-from jaxlasso.backend.reductions import count, largest, peak
+from jaxlasso.backend.reductions import count, largest, maximum, peak
 from jaxlasso.backend.types import Array, Scalar, pytree, replace
 from jaxlasso.designs.base import Design
 from jaxlasso.designs.linear import Krylov, conjugate_gradients, curvature_on
@@ -60,7 +61,8 @@ class ProductSet(WorkingSet):
             likely = candidates.n_support + 2 * candidates.n_violators + _MIN_CANDIDATES // 4
             size = namespace(size).minimum(size, likely)
         size = room_for(size, stage.capacity)
-        return replace(self, features=problem.design.fitting(largest(candidates.score, size)))
+        features = problem.design.fitting(largest(candidates.score, size))
+        return replace(self, features=problem.penalty.separable(features))
 
     @property
     def size(self) -> int:
@@ -99,15 +101,12 @@ class ProductSet(WorkingSet):
     ) -> tuple[Self, Array, StepFromImbalance]:
         xp, loss, penalty = namespace(task.coef), problem.loss, task.penalty.row(0)
         objective, start = Objective(design, loss, penalty), task.coef
-        ridges, support = (
-            penalty.curvature + 0 * start,
-            design.identifiable(~penalty.excluded, penalty),
-        )
-
+        ridges = penalty.hessian_diagonal(start)
+        support = design.identifiable(~penalty.excluded, penalty)
         if not penalty.smooth:
             state = _descended(objective, start)
             support = design.identifiable(penalty.movable(state.coef), penalty)
-            inverse = design.preconditioner(ridges, support)
+            inverse = design.preconditioner(penalty.hessian_diagonal(state.coef), support)
         elif penalty.ridges is None:
             # A few free features, for `alpha_max`, are not worth a factor of the whole design.
             state, inverse = Iterate.at_rest(objective, start), Diagonal.of(ridges, support)
@@ -115,7 +114,7 @@ class ProductSet(WorkingSet):
             inverse = problem.preconditioner or design.preconditioner(ridges, support)
             guess = choose(task.is_first, support * inverse.ridge_guess(design, loss.target), start)
             state = Iterate.at_rest(objective, guess)
-        n_changes = count((start != 0) != support)
+        n_changes = count(penalty.basic(start) != support)
         is_rough = (n_changes > _SETTLED_SHARE * count(support)) & (not penalty.smooth)
         reduction = xp.maximum(is_rough * _ROUGH_REDUCTION, least_reduction)
         coef, met = _newton(objective, state, support, inverse, reduction)
@@ -141,7 +140,8 @@ def _descended(objective: Objective, coef: Array) -> Iterate:
 
     def violation(state: Iterate) -> Array:
         unbalanced = abs(state.correlation - penalty.gradient(state.coef))
-        return xp.where(state.coef == 0, penalty.excess(state.correlation), unbalanced).max()
+        excess = penalty.excess_at(state.coef, state.correlation)
+        return xp.where(penalty.basic(state.coef), unbalanced, excess).max()
 
     state = Iterate.at_rest(objective, coef)
     enough = xp.maximum(_REDUCTION * violation(state), rounding(objective.loss, coef))
@@ -155,18 +155,17 @@ def _descended(objective: Objective, coef: Array) -> Iterate:
 def _newton(
     objective: Objective, state: Iterate, support: Array, inverse: Preconditioner, reduction: Any
 ) -> tuple[Array, Array]:
-    """A Newton step on `support` that stops at changes of sign, and the least curvature met.
+    """A Newton step on `support` that stops at kinks, and the least curvature met.
 
     It shrinks the imbalance by the factor `reduction`, or to rounding error.
     """
     design, loss, penalty, coef = objective.design, objective.loss, objective.penalty, state.coef
     xp, rhs = namespace(coef), support * (state.correlation - penalty.gradient(coef))
-    kinked_sign = xp.sign(coef) * ((penalty.thresholds > 0) | penalty.positive)
     enough = xp.maximum(rounding(loss, coef) / 2, reduction * peak(rhs))
     max_crossings = _CROSSING_SHARE * count(support)
 
     def crossed(move: Array) -> Array:
-        return kinked_sign * (coef + move) < 0
+        return penalty.overshoot(coef, move) > 1
 
     def unfinished(run: Krylov) -> Array:
         unsolved = peak(run.residual) > enough
@@ -176,7 +175,7 @@ def _newton(
             else unsolved & (count(crossed(run.solution)) <= max_crossings)
         )
 
-    curvature = curvature_on(design, support, penalty.curvature)
+    curvature = curvature_on(design, support, functools.partial(penalty.hessian_times, coef))
     run = conjugate_gradients(
         curvature, rhs, unfinished, lambda r: support * inverse.apply(design, r)
     )
@@ -184,7 +183,7 @@ def _newton(
         return coef + run.solution, run.flattest
 
     def moved(length: Array) -> Array:
-        return xp.where(crossed(length * run.solution), 0, coef + length * run.solution)
+        return penalty.stopped_at_kinks(coef, length * run.solution)
 
     def objective_at(coef: Array, residual: Array) -> Array:
         return loss.value(coef, residual, design) + penalty.value(coef)
@@ -197,8 +196,8 @@ def _newton(
             return (length >= _SHORTEST_STEP) & ~(after <= before)
 
         length = while_loop(worse, lambda length: length / 2, 1 + 0 * before)
-        # Failing that, stop just past the first change of sign, which always descends.
-        first = 1 / peak(divide(run.solution * crossed(run.solution), abs(coef)))
+        # Failing that, stop just past the first kink, which always descends.
+        first = 1 / maximum(penalty.overshoot(coef, run.solution))
         return moved(
             choose(length >= xp.maximum(first, _SHORTEST_STEP), length, first * (1 + 1e-12))
         )

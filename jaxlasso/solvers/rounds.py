@@ -23,6 +23,7 @@ from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
 from jaxlasso.solvers.control import Fit, Job, Results, Status
 from jaxlasso.solvers.driver import run
+from jaxlasso.solvers.group_set import GroupSet
 from jaxlasso.solvers.newton_set import NewtonSet
 from jaxlasso.solvers.pivot_set import PivotSet
 from jaxlasso.solvers.plan import Plan, Stage, gram_pays_by_now
@@ -35,6 +36,13 @@ from jaxlasso.solvers.working_set import Proposal, Task
 _CONTINUATION = 0.55
 # That starts to matter once the support is this share of the rows.
 _CROWDING = 0.1
+
+_KINDS: dict[str, Any] = {
+    "blocks": PivotSet,
+    "pivots": PivotSet,
+    "groups": GroupSet,
+    "products": ProductSet,
+}
 
 
 def solve_in_rounds(job: Job, init: Array | None, plan: Plan) -> Fit:
@@ -80,8 +88,7 @@ class Rounds:
     runs_on_numpy: ClassVar[bool] = True
 
     def init(self, job: Job, start: Search) -> Search:
-        kind: Any = ProductSet if self.stage.method == "products" else PivotSet
-        previous = start.working_set
+        kind, previous = _KINDS[self.stage.method], start.working_set
         if job.problem.loss.is_quadratic:
             working_set = kind.start(job.problem, self.stage, previous)
         else:

@@ -76,7 +76,7 @@ def gap_at(objective: Objective, state: Iterate) -> Array:
         return conjugate_gradients(operator, free * rhs, residual_above(enough)).solution
 
     def after_projection() -> Array:
-        move = lax.custom_linear_solve(curvature_on(hessian, free, 0), tilt, solve, symmetric=True)
+        move = lax.custom_linear_solve(curvature_on(hessian, free), tilt, solve, symmetric=True)
         gain, projected = move @ tilt / 2, ~free * (state.correlation - hessian.gram_product(move))
         rest = replace(evaluation, value=evaluation.value - gain, correlation=projected)
         # Beyond a parabola, the gain is only bounded, by Pearson's statistic of the move.

@@ -16,6 +16,11 @@ _LOOKAHEAD = 32
 
 
 def sweep(objective: Objective, state: Iterate) -> Iterate:
+    if objective.penalty.has_groups:
+        raise ValueError(
+            "Coordinate descent cannot take feature_groups, since no coordinate can move a group "
+            'from 0 alone. Use solver="auto", solver="fista" or fista_step.'
+        )
     if not objective.loss.is_quadratic:
         return _newton_sweep(objective, state)
     # Reverse mode cannot follow a loop that skips coordinates. The other has the same iterates.

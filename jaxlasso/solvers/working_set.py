@@ -1,13 +1,12 @@
 """What the `"auto"` loop asks of a working set and its inner solver."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from jaxlasso.backend.types import Array, PerSlot, pytree
 from jaxlasso.designs.base import Columns
 from jaxlasso.objective.losses import Evaluation
 from jaxlasso.objective.optimality import Sensitivity
-from jaxlasso.objective.penalties import Penalty
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
 from jaxlasso.solvers.plan import Stage
@@ -17,8 +16,8 @@ class Task(NamedTuple):
     """What an inner solver is given in one round. Arrays are over the slots."""
 
     alphas: Array
-    penalty: Penalty
-    """With a row for each alpha to try."""
+    penalty: Any
+    """The `Penalty`, with a row for each alpha to try."""
     thresholds: Array
     """Those to solve for: higher than the penalty's while much of the support is still outside."""
     n_alphas: Any
@@ -69,6 +68,8 @@ StepFromImbalance = Callable[[Array], ModelStep]
 @pytree
 class WorkingSet:
     """Some features, and whatever an inner solver keeps about them from round to round."""
+
+    has_tableau: ClassVar[bool] = False
 
     features: PerSlot
 

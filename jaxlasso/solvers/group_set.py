@@ -1,0 +1,171 @@
+"""The working set that holds whole groups. `group_steps.py` solves on it."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.flow import choose, scan, updated_if
+from jaxlasso.backend.indexing import room_for, take
+from jaxlasso.backend.reductions import count, largest, peak, sums_by_index
+from jaxlasso.backend.types import Array, PerSlot, Scalar, pytree, replace
+from jaxlasso.designs.base import Columns
+from jaxlasso.designs.ridge_systems import RidgeSystem
+from jaxlasso.objective.optimality import RESOLUTION, Sensitivity
+from jaxlasso.objective.problem import Problem
+from jaxlasso.solvers.candidates import Candidates
+from jaxlasso.solvers.group_steps import Descent, Goal, Systems, descend
+from jaxlasso.solvers.plan import Stage
+from jaxlasso.solvers.working_set import ModelStep, Proposal, StepFromImbalance, Task, WorkingSet
+
+# Slots beyond the support that a round may always fill. More save rounds, and slow each step.
+_MIN_CANDIDATES = 64
+# Steps aim at this share of `tol`.
+_AIM = 0.2
+# While groups are missing from the set, an answer need only be this close, relatively.
+_ROUGH = 0.1
+# Steps on another loss's model stop at this share of the way that they have come.
+_MODEL_ERROR = 0.05
+# A step on old systems may fall short of the true one by this factor.
+_STALENESS = 2
+
+
+@pytree
+class GroupSet(WorkingSet):
+    index: PerSlot
+    """Each slot's group, numbered within the set."""
+    cache: Any
+    systems: Any
+    best_outside: Scalar
+    """The alpha at which a group outside the set would enter: negative until the set is built."""
+
+    @classmethod
+    def start(cls, problem: Problem, stage: Stage, previous: Any) -> "GroupSet":
+        xp = namespace(problem.alpha)
+        features = xp.arange(room_for(0 * problem.rank, stage.capacity), dtype="int32")
+        empty = cls(features, features, None, None, -xp.ones(()))
+        if not len(features):
+            return empty
+        shapes = jax.eval_shape(lambda problem: empty._holding(problem, features), problem)
+        zeros = jax.tree.map(lambda x: xp.zeros(x.shape, x.dtype), shapes)
+        return replace(zeros, best_outside=empty.best_outside)
+
+    @property
+    def size(self) -> int:
+        return len(self.features)
+
+    def _holding(self, problem: Problem, features: Array) -> Self:
+        xp, design, groups = namespace(features), problem.design, problem.penalty.groups
+        slots, index = xp.arange(len(features), dtype="int32"), take(groups.index, features)
+        is_held = sums_by_index((features < design.n_features) + 0.0, index, groups.count) > 0
+        index = xp.maximum(take(is_held.cumsum(dtype="int32"), index) - 1, 0)
+        n_groups = room_for(count(is_held), min(groups.count, len(slots)))
+        cache = design.cached(design.resized_cache(self.cache, len(slots)), features, slots)
+        systems = Systems.unfactorised(RidgeSystem.of(design, cache, features), n_groups)
+        return type(self)(features, index, cache, systems, xp.zeros(()))
+
+    def rebuilt_if_needed(
+        self,
+        problem: Problem,
+        stage: Stage,
+        alpha: Array,
+        stale: Array,
+        candidates: Candidates | None,
+    ) -> tuple[Self, Any]:
+        if not stage.complete:
+            return self, 0.0
+        features = namespace(alpha).arange(stage.capacity, dtype="int32")
+        is_needed = stale | (self.best_outside < 0)
+        return updated_if(is_needed, lambda old: old._holding(problem, features), self), 0.0
+
+    def selected(self, problem: Problem, stage: Stage, candidates: Candidates) -> Self:
+        xp, penalty = namespace(candidates.score), problem.penalty
+        # A run of alphas also draws in groups that do not violate yet.
+        wanted = candidates.n_violators * (1 + (len(problem.alpha) > 1) / 2) + _MIN_CANDIDATES // 2
+        wanted = xp.minimum(wanted, xp.maximum(candidates.n_support, _MIN_CANDIDATES))
+        size = room_for(candidates.n_support + wanted + penalty.groups.largest, stage.capacity)
+        result = self._holding(problem, penalty.separable(largest(candidates.score, size)))
+        if len(problem.alpha) > 1:
+            return result
+        return replace(result, best_outside=candidates.best_outside(result.features))
+
+    def columns(self, problem: Problem, stage: Stage) -> Columns:
+        return problem.design.columns(self.cache, self.features)
+
+    def _goal(self, problem: Problem, task: Task, penalty: Any, precision: Any) -> Goal:
+        allowed = ~penalty.excluded
+        return Goal(
+            index=self.index,
+            n_groups=len(self.systems.radial.free),
+            thresholds=penalty.thresholds * allowed,
+            ridges=penalty.curvature,
+            allowed=allowed,
+            start=task.coef,
+            correlation=task.correlation,
+            precision=precision,
+            gap=precision * problem.loss.null_value,
+            slack=task.slack,
+        )
+
+    def solved(self, problem: Problem, stage: Stage, task: Task) -> tuple[Self, Proposal]:
+        xp, columns = namespace(task.coef), self.columns(problem, stage)
+        # One alpha alone is worth a few more steps: they make the answer all but exact.
+        tol = task.tol if len(problem.alpha) > 1 else xp.minimum(task.tol, task.tol**2)
+
+        def solve_alpha(last: tuple, item: tuple) -> tuple[tuple, tuple]:
+            (systems, coef, correlation), (is_wanted, is_rough, thresholds, ridges) = last, item
+            penalty = replace(task.penalty, thresholds=thresholds, ridges=ridges)
+            precision = choose(is_rough, _ROUGH, _AIM * xp.maximum(tol, RESOLUTION))
+            goal = self._goal(problem, task, penalty, precision)
+            goal = goal._replace(start=coef, correlation=correlation)
+            end = descend(goal, systems, is_wanted)
+            amplification = end.systems.amplification(goal, penalty, end.coef)
+            error = choose(end.is_done, _error(goal, end, amplification), problem.loss.size(coef))
+            return (end.systems, end.coef, end.correlation), (end.coef, error, amplification)
+
+        is_wanted = xp.arange(len(task.alphas), dtype="int32") < task.n_alphas
+        is_rough = (task.thresholds != task.penalty.thresholds).any(-1)
+        is_rough |= self.best_outside > task.alphas
+        # Outside the last working set, the round's own correlations were only screened.
+        start = task.coef, problem.loss.evaluate(columns, task.coef)[1].correlation
+        items = is_wanted, is_rough, task.thresholds, task.penalty.ridges
+        (systems, *_), (coef, errors, amplification) = scan(
+            solve_alpha, (self.systems, *start), items
+        )
+        residual, evaluation = problem.loss.evaluate(columns, coef)
+
+        def sensitivity(imbalance: Array) -> Sensitivity:
+            step = xp.maximum(errors, peak(imbalance))
+            return Sensitivity(step, amplification, task.penalty.curvature + 0 * imbalance)
+
+        return replace(self, systems=systems), Proposal(coef, residual, evaluation, sensitivity)
+
+    def can_start_from(self, coef: Array) -> Any:
+        return np.True_
+
+    def with_new_gram(self, model: Problem, stage: Stage, alpha: Array, coef: Array) -> Self:
+        ridge = RidgeSystem.of(model.design, self.cache, self.features)
+        return replace(self, systems=self.systems._replace(ridge=ridge))
+
+    def stepped(
+        self, model: Problem, stage: Stage, task: Task
+    ) -> tuple[Self, Array, StepFromImbalance]:
+        xp, penalty = namespace(task.coef), task.penalty.row(0)
+        goal = self._goal(model, task, penalty, 0.0)._replace(reduction=_MODEL_ERROR)
+        end = descend(goal, self.systems)
+        amplification = end.systems.amplification(goal, penalty, end.coef)
+
+        def step_from(imbalance: Array) -> ModelStep:
+            unbalanced = peak(imbalance)
+            length = _STALENESS * peak(end.systems.newton_step(goal, end.coef, imbalance))
+            reached = end._replace(error=xp.maximum(length, unbalanced), unbalanced=unbalanced)
+            return ModelStep(unbalanced, _error(goal, reached, amplification), amplification, None)
+
+        return replace(self, systems=end.systems), end.coef, step_from
+
+
+def _error(goal: Goal, end: Descent, amplification: Array) -> Array:
+    """Once only rounding is left, steps along exactly flat directions say nothing of the error."""
+    rounding = choose(end.unbalanced <= goal.slack, end.unbalanced * amplification, np.inf)
+    return namespace(rounding).minimum(end.error, rounding)

@@ -1,0 +1,238 @@
+"""The group Lasso on a working set, by Newton's method in the groups' radii.
+
+A norm is the least of `norm**2 / (2 * r) + r / 2` over `r >= 0`. So for given radii `r` the
+coefficients solve a ridge regression, and what is left, the *merit*, is a smooth convex function of
+the radii (Bach 2008). A step solves that regression, and then moves the radii by Newton's method,
+within `r >= 0`. So groups enter and leave exactly, and the work does not depend on the conditioning.
+
+Both systems are kept from step to step and from alpha to alpha, while the radii stay close.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlasso.backend.arrays import divide, epsilon, namespace
+from jaxlasso.backend.flow import choose, cond, known, updated_if, while_loop
+from jaxlasso.backend.indexing import take
+from jaxlasso.backend.linalg import plus_diagonal
+from jaxlasso.backend.reductions import maximum, peak, sums_by_index
+from jaxlasso.backend.types import Array, PerSlot, Scalar, abs
+from jaxlasso.designs.ridge_systems import RidgeSystem
+from jaxlasso.objective.penalties import Penalty
+from jaxlasso.solvers.radial_system import DAMPING, PerGroup, RadialSystem
+
+_MAX_STEPS = 60
+# The systems are made anew once a compliance has changed by this share, or a step on old ones is
+# above the second share of the last.
+_DRIFT = 0.3
+_SLOW = 0.4
+# A compliance counts as at least this, which is about the inverse of a group's own curvature.
+_STIFF = 0.5
+_SHRINKAGE = 0.3
+# A rise in the merit of this many rounding errors is not held against a step.
+_ROUNDING_ULPS = 64
+# Below this, an estimate of the amplification is as good as a measurement.
+_HARMLESS_AMPLIFICATION = 1e4
+
+
+class Goal(NamedTuple):
+    """One quadratic problem, and how well to solve it."""
+
+    index: PerSlot
+    """Each slot's group."""
+    n_groups: int
+    thresholds: PerSlot
+    """0 for the slots that are free or excluded."""
+    ridges: Any
+    allowed: PerSlot
+    start: PerSlot
+    correlation: PerSlot
+    """Minus the loss's gradient at `start`."""
+    precision: Scalar
+    """The error that a coefficient may have, over the largest."""
+    gap: Scalar
+    """The duality gap to reach."""
+    slack: Scalar
+    """The rounding error in a correlation."""
+    reduction: Any = 0.0
+    """A step that is this share of the way from `start` may also be the last."""
+
+    def sums(self, values: Array) -> Array:
+        return sums_by_index(values, self.index, self.n_groups)
+
+    def norms(self, values: Array) -> Array:
+        return self.sums(values * values) ** 0.5
+
+    def on_slots(self, values: Array) -> Array:
+        return take(values, self.index)
+
+    def radii(self, coef: Array) -> Array:
+        return self.norms(self.thresholds * coef)
+
+    def compliance(self, radii: Array) -> tuple[Array, Array]:
+        """Each slot's, and the share of its ridge term that stands for its group's norm."""
+        squares = self.thresholds * self.thresholds
+        own = namespace(radii).where(squares > 0, self.on_slots(radii), 1)
+        scale = self.allowed / (squares + own * (self.ridges + DAMPING))
+        return own * scale, squares * scale
+
+
+class Systems(NamedTuple):
+    ridge: RidgeSystem
+    radial: RadialSystem
+    directions: PerSlot
+    """That in which each group's coefficients grow with its radius, of unit norm."""
+
+    @classmethod
+    def unfactorised(cls, ridge: RidgeSystem, n_groups: int) -> "Systems":
+        radial = RadialSystem.of(namespace(ridge.matrix).eye(n_groups))
+        return cls(ridge, radial, ridge.compliance)
+
+    def have_drifted(self, compliance: Array) -> Array:
+        old = self.ridge.compliance
+        return (old[0] < 0) | (abs(compliance - old) > _DRIFT * (_STIFF + old)).any()
+
+    def newton_step(self, goal: Goal, coef: Array, imbalance: Array) -> Array:
+        """What cancelling `imbalance` adds to `coef`, whose support is the last step's."""
+        across, resistance = self.ridge.relaxed(goal.compliance(goal.radii(coef))[0] * imbalance)
+        growth = self.radial.solve(goal.sums(self.directions * (imbalance - resistance)))
+        return across + self.ridge.relaxed(self.directions * goal.on_slots(growth))[0]
+
+    def amplification(self, goal: Goal, penalty: Penalty, coef: Array) -> Array:
+        """The size of the inverse Hessian, apart from directions that are exactly flat."""
+        xp, compliance = namespace(coef), self.ridge.compliance
+        estimate = xp.maximum(maximum(compliance), self.radial.lower.diagonal().min() ** -2)
+
+        def probed() -> Array:
+            # Where the Hessian is flat its product is 0, so the second solve finds nothing there.
+            moves = goal.compliance(goal.radii(coef))[0] > 0
+            probe = moves * xp.cos(xp.arange(len(coef), dtype="int32") ** 1.5)
+            move = self.newton_step(goal, coef, probe)
+            product = self.ridge.times(move) + penalty.hessian_times(coef, move)
+            return peak(self.newton_step(goal, coef, moves * product))
+
+        return xp.maximum(cond(estimate < _HARMLESS_AMPLIFICATION, lambda: estimate, probed), 1)
+
+
+class _Anchor(NamedTuple):
+    """The last place where the merit is known, and a move from there that lowers it."""
+
+    merit: Scalar
+    radii: PerGroup
+    move: PerGroup
+
+
+class Descent(NamedTuple):
+    systems: Systems
+    radii: PerGroup
+    coef: PerSlot
+    correlation: PerSlot
+    anchor: _Anchor
+    error: Scalar
+    """The length of the last step."""
+    unbalanced: Scalar
+    must_refresh: Any
+    is_done: Any
+    steps: Any
+
+
+def descend(goal: Goal, systems: Systems, is_wanted: Any = np.True_) -> Descent:
+    radii, unknown = goal.radii(goal.start), np.float64(np.inf)
+    start = goal.start, goal.correlation, _Anchor(unknown, radii, radii), unknown, unknown
+    return while_loop(
+        lambda state: ~state.is_done & (state.steps < _MAX_STEPS),
+        lambda state: _step(goal, state),
+        Descent(systems, radii, *start, np.False_, ~is_wanted, np.int32(0)),
+    )
+
+
+def _step(goal: Goal, state: Descent) -> Descent:
+    xp, systems, radii, thresholds = (
+        namespace(state.coef),
+        state.systems,
+        state.radii,
+        goal.thresholds,
+    )
+    compliance, share = goal.compliance(radii)
+    is_fresh = state.must_refresh | systems.have_drifted(compliance)
+    ridge = updated_if(is_fresh, lambda ridge: ridge.factorised(compliance), systems.ridge)
+
+    # The ridge regression at these radii.
+    push = compliance * (state.correlation - goal.ridges * state.coef) - share * state.coef
+    move, resistance = ridge.relaxed(push)
+    coef, correlation = state.coef + move, state.correlation - resistance
+    # These two are equal at its solution. Each keeps its digits where the other loses them.
+    pulls = xp.where(
+        compliance > 1,
+        divide(thresholds * coef, goal.on_slots(radii)),
+        divide(correlation - goal.ridges * coef, thresholds),
+    )
+    strength = goal.norms(pulls)
+    growth = share * divide(pulls, thresholds * goal.on_slots(strength))
+    scale = goal.norms(growth)
+    directions = divide(growth, goal.on_slots(scale))
+
+    def renewed(_: Systems) -> Systems:
+        matrix = ridge.stiffness(directions, goal.index, goal.n_groups)
+        of_ridges = goal.sums(divide(directions**2 * (goal.ridges + DAMPING), share))
+        return Systems(ridge, RadialSystem.of(plus_diagonal(matrix, of_ridges)), directions)
+
+    systems = updated_if(is_fresh, renewed, systems._replace(ridge=ridge))
+
+    # The merit's slope is (1 - strength**2) / 2. With its Hessian scaled like this, the step still
+    # descends, and is exact for a lone feature however far that has to go.
+    balance = ((1 + strength) / 2) ** 0.5
+    is_clear = (radii > 0) | (strength - 1 > goal.slack * scale)
+    pull = divide(balance * (strength - 1), scale) * is_clear
+    radial, rise = systems.radial.bounded_move(pull, balance * scale * radii)
+    new_radii = xp.maximum(radii + divide(rise, balance * scale), 0) * radial.free
+    new_coef = coef + ridge.relaxed(directions * goal.on_slots(rise / balance))[0]
+
+    anchor, has_risen = state.anchor, np.False_
+    if not known(~is_fresh):
+        merit, noise = _merit(goal, radii, coef, correlation)
+        has_risen = is_fresh & ~(merit <= anchor.merit + noise)
+        anchor = choose(is_fresh & ~has_risen, _Anchor(merit, radii, new_radii - radii), anchor)
+        anchor = anchor._replace(move=anchor.move * choose(has_risen, _SHRINKAGE, 1.0))
+        new_radii = choose(has_risen, anchor.radii + anchor.move, new_radii)
+        new_coef = choose(has_risen, goal.start, new_coef)
+
+    new_coef = new_coef * (goal.compliance(new_radii)[0] > 0)
+    correlation = goal.correlation - ridge.times(new_coef - goal.start)
+    error = choose(has_risen, np.inf, peak(move) + peak(new_coef - coef))
+    unbalanced = _violation(goal, new_coef, correlation)
+    is_slow = ~(error <= _SLOW * state.error)
+    is_close = error <= goal.precision * peak(new_coef)
+    is_close &= unbalanced * abs(new_coef).sum() <= goal.gap
+    is_close |= error < goal.reduction * peak(new_coef - goal.start)
+    is_close &= is_fresh | ~is_slow
+    return Descent(
+        systems._replace(radial=radial),
+        new_radii,
+        new_coef,
+        correlation,
+        anchor,
+        error,
+        unbalanced,
+        must_refresh=has_risen | is_slow,
+        is_done=~has_risen & (is_close | (unbalanced <= goal.slack)),
+        steps=state.steps + 1,
+    )
+
+
+def _merit(goal: Goal, radii: Array, coef: Array, correlation: Array) -> tuple[Array, Array]:
+    """That of the ridge regression's solution `coef`, up to a constant, and its rounding error."""
+    loss = (goal.start - coef) @ (goal.correlation + correlation)
+    penalty = (divide(goal.radii(coef) ** 2, radii) + radii).sum() + (goal.ridges * coef) @ coef
+    noise = _ROUNDING_ULPS * epsilon(float) * (abs(loss) + penalty) + goal.slack * abs(coef).sum()
+    return loss + penalty, noise
+
+
+def _violation(goal: Goal, coef: Array, correlation: Array) -> Array:
+    """The most by which a correlation is out of balance, or beyond its group's threshold."""
+    xp, thresholds = namespace(coef), goal.thresholds
+    pull, radii = correlation - goal.ridges * coef, goal.on_slots(goal.radii(coef))
+    strength = goal.on_slots(goal.norms(divide(pull, thresholds)))
+    held = xp.where(radii > 0, divide(thresholds**2 * coef, radii), pull / xp.maximum(strength, 1))
+    return peak((pull - held * (thresholds > 0)) * goal.allowed)
