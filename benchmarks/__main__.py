@@ -6,10 +6,10 @@ import warnings
 
 import jax
 
-from benchmarks import loss_races, races, report
+from benchmarks import group_races, loss_races, races, report
 from benchmarks.peers import PEERS, USUAL, installed
 
-RACES = races.RACES | loss_races.RACES
+RACES = races.RACES | loss_races.RACES | group_races.RACES
 
 parser = argparse.ArgumentParser(prog="python3.12 dev.py benchmark", description=__doc__)
 parser.add_argument("races", nargs="*", help=f"any of {', '.join(RACES)} (default: all)")

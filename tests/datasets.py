@@ -55,6 +55,28 @@ def raw_table(n=300, seed=0):
     return X, y
 
 
+def factor_table(n, seed=0, dtype=np.float64):
+    """Three raw numbers, of which one is repeated, and every level of 12 factors, shuffled.
+
+    With their group labels. `y` follows groups 0, 2, 4 and 5.
+    """
+    rng = np.random.default_rng(seed)
+    year, dollars = rng.integers(1995, 2025, (n, 1)), rng.lognormal(11, 1, (n, 1)).round()
+    factors = [
+        np.eye(size)[rng.integers(size, size=n)] for size in (2, 4, 3, *rng.integers(2, 10, 9))
+    ]
+    blocks = [np.hstack([dollars, dollars]), rng.normal(0.03, 0.004, (n, 1)), year, *factors]
+    y = (
+        2e-5 * dollars[:, 0]
+        + 0.15 * year[:, 0]
+        + factors[1] @ [0, 3, -2, 1]
+        + factors[2] @ [2, 0, -2]
+    )
+    labels = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
+    order, y = rng.permutation(len(labels)), y + rng.normal(size=n)
+    return np.hstack(blocks)[:, order].astype(dtype), y.astype(dtype), labels[order]
+
+
 def monomials(variables, count):
     """The first `count` raw products of the columns, by rising degree."""
     terms = (

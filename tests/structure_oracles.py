@@ -6,7 +6,7 @@ from tests.loss_oracles import _slopes
 
 
 class _Scaled:
-    """A problem on unit columns. Coefficients are a row for each output, ending in its intercept."""
+    """A problem on unit columns. Each output's coefficients end in its intercept."""
 
     def __init__(
         self,
@@ -97,11 +97,10 @@ def group_error(X, y, alpha, coef, intercept, loss="squared", *, feature_groups,
         step[moving] = _newton_step(hessian, (gradient + pull)[moving])
         turns = (np.bincount(group, t * t * w * (w + step))[group] < 0) & (t > 0)
         w = np.where(turns, 0, w + step)
-        if turns.any() or abs(step).max() > 1e-8 * abs(w).max():
-            continue
-        gradient = problem.expansion(w, moving)[0]
         noise = 1e-12 * max(abs(w).max(), 1e-3)
-        assert (abs(gradient + pull)[moving] <= 1e-5 * t[moving] + 1e3 * noise).all()
+        is_balanced = (abs(gradient + pull) <= 1e-9 * t + noise)[moving].all()
+        if turns.any() or abs(step).max() > 1e-7 * abs(w).max() or not is_balanced:
+            continue
         outside = np.maximum(abs(gradient) - noise, 0) * ~moving / np.where(t > 0, t, np.inf)
         strength = norms(outside)
         if strength.max() <= 1 + 1e-9:

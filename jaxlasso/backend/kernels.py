@@ -31,6 +31,7 @@ def compiled_for_numpy[T](function: Callable[[Any], T]) -> Callable[[Any, dict[s
         trimmed = {
             name: np.asarray(getattr(result, name))[tuple(slice(actual[axis]) for axis in axes)]
             for name, axes in axes_by_field(result).items()
+            if getattr(result, name) is not None
         }
         return replace(result, **trimmed)
 

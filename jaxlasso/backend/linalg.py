@@ -85,7 +85,7 @@ def lower_solve(lower: Array, rhs: Array) -> Array:
 def plus_diagonal(matrix: Array, diagonal: Any) -> Array:
     if not on_host(matrix):
         return matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * diagonal
-    result = matrix.copy()
+    result = np.array(matrix)
     result.flat[:: len(matrix) + 1] += diagonal
     return result
 

@@ -117,17 +117,10 @@ class Estimator(BaseEstimator):
             adaptation = adaptation_from(shape, nu, self.weight_eps, pilot, self.pilot_alpha)
         l1_ratio = chosen.get("l1_ratio", self.l1_ratio)
         options = self.fit_intercept, self.standardize, self.positive, self.bounds
-        model = model_from(
-            size, l1_ratio, self.penalty_weights, *options, self._group_labels(), adaptation
-        )
+        labels = getattr(self, "feature_groups_", None)
+        model = model_from(size, l1_ratio, self.penalty_weights, *options, labels, adaptation)
         check_structure(model.penalty)
         return model
-
-    def _group_labels(self) -> Any:
-        """`feature_groups`, which may be a function of a column's name, as a label for each."""
-        if callable(self.feature_groups) and hasattr(self, "feature_names_in_"):
-            return [self.feature_groups(name) for name in self.feature_names_in_]
-        return self.feature_groups
 
     def _control(self, inputs: Inputs) -> Control:
         limits = self.tol, self.max_iter, self.stopping, self.max_support

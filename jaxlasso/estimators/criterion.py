@@ -42,7 +42,9 @@ class _CriterionScorer(AlphaScorer):
         self.inputs = dataclasses.replace(inputs, moments=engine.run(_shared_moments, inputs))
 
     def scores(self, model: Model, path: Solution) -> tuple[Array, Array]:
-        scoring = Scoring(model.penalty.weights, self.criterion, model.fit_intercept)
+        scoring = Scoring(
+            model.penalty.weights, model.penalty.groups, self.criterion, model.fit_intercept
+        )
         scores = self.engine.run(score_path, self.inputs, path, scoring)
         return scores[:, None], path.status
 

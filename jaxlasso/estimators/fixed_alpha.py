@@ -69,6 +69,8 @@ class Lasso(FixedAlphaEstimator, StreamingEstimator):
     Args:
         alpha: The strength of the penalty.
         loss: `"squared"`, `"logistic"`, `"poisson"` or a function, in place of the first term.
+        feature_groups: A label for each column or, if `X` is a data frame, a function that gives
+            one from a column's name. Columns with one label enter and leave the model together.
         warm_start: Whether to start from the last fit's coefficients.
         device: `"auto"`, `"cpu"`, `"gpu"`, `"cuda"` or a `jax.Device`. `"auto"` leaves a JAX array
             where it is, and sends other data to a GPU only if it is large.
@@ -83,6 +85,7 @@ class Lasso(FixedAlphaEstimator, StreamingEstimator):
         intercept_: The intercept.
         n_iter_: Working-set rounds, sweeps or steps, according to the solver.
         dual_gap_: The absolute duality gap.
+        feature_groups_: Each column's label, if there are `feature_groups`.
         inference_: An `Inference` on the selected and the free features.
 
     Examples:

@@ -41,6 +41,8 @@ class StabilitySelection(SelectorMixin, Estimator):
         adaptive: Whether to use the Adaptive Lasso's path, which is less easily misled by
             correlated columns than the Lasso's. Each half fits its own pilot.
         penalty_weights: A free feature is always kept, and does not count towards the bound.
+        feature_groups: Halves then pick whole groups, and `false_selections`, `n_picked_` and
+            `bound_` count groups.
         standardize: True by default, so that a column's units give it no advantage.
         random_state: A seed or a `RandomState`, for the halves and their penalties.
 
@@ -151,7 +153,7 @@ class StabilitySelection(SelectorMixin, Estimator):
                 "Each half needs a row of every class, or a count above 0, but y has only one."
             )
         limits = self.false_selections, self.threshold
-        picking = Picking.within(*limits, candidates, free, inputs.X.shape[0])
+        picking = Picking.within(*limits, candidates, free, model.penalty.groups, inputs.X.shape[0])
 
         engine.expect(self.n_subsamples * N_ALPHAS)
         run, random = partial(engine.run, solves=N_ALPHAS), check_random_state(self.random_state)
@@ -160,8 +162,9 @@ class StabilitySelection(SelectorMixin, Estimator):
         )
         self._check_status(inputs, status)
         if picking.is_outnumbered(engine.run, inputs, model, control):
+            kind = "groups" if model.penalty.groups else "features"
             warn(
-                f"y seems to depend on more features than the {picking.n_picked} that each half "
+                f"y seems to depend on more {kind} than the {picking.n_picked} that each half "
                 "may pick, so even clear signals may not be stable. Raise false_selections, or "
                 "test the features with compute_inference=True."
             )

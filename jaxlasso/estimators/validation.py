@@ -12,6 +12,7 @@ from sklearn.utils.validation import validate_data
 
 from jaxlasso.api.inputs import Inputs, float_type
 from jaxlasso.api.options import grid_from
+from jaxlasso.api.structure import labels_from
 from jaxlasso.api.targets import family_from
 from jaxlasso.api.values import as_numbers
 from jaxlasso.backend.types import Array
@@ -195,6 +196,16 @@ def _require_feature_order(estimator: Any) -> None:
             raise ValueError(f"{option} is used by position. Reorder it with {option}[X.columns].")
 
 
+def _store_group_labels(estimator: Any) -> None:
+    """`feature_groups` may be a function of a column's name. `feature_groups_` is the labels."""
+    vars(estimator).pop("feature_groups_", None)
+    given, size = estimator.feature_groups, estimator.n_features_in_
+    if callable(given) and hasattr(estimator, "feature_names_in_"):
+        given = [given(name) for name in estimator.feature_names_in_]
+    if given is not None:
+        estimator.feature_groups_ = np.fromiter(labels_from(given, size), object, size)
+
+
 def training_inputs(
     estimator: Any,
     X: Any,
@@ -217,6 +228,7 @@ def training_inputs(
     )
     X = _checked_matrix(estimator, X, reset=reset, keep_mapped=streams)
     _require_feature_order(estimator)
+    _store_group_labels(estimator)
     n_rows = X.shape[0]
     targets = estimator._targets(y, checked_weights(estimator, sample_weight, n_rows), n_rows)
     y, weights, offset = targets.values, targets.weights, checked_offset(estimator, offset, n_rows)

@@ -7,7 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxlasso.inference.result import Inference
-from jaxlasso.plots.shared import AS_TEXT, axes_or_new, fitted, labels_of, scale_and_label
+from jaxlasso.plots.shared import (
+    AS_TEXT,
+    axes_or_new,
+    fitted,
+    labels_of,
+    owners_and_names,
+    scale_and_label,
+)
 
 
 def plot_coefficients(
@@ -64,7 +71,7 @@ def plot_stability(
     max_features: int = 25,
     ax: Axes | None = None,
 ) -> Axes:
-    """How often each feature was picked, beside the threshold that it must reach.
+    """How often each feature or group was picked, beside the threshold that it must reach.
 
     Args:
         selector: A fitted `StabilitySelection`.
@@ -73,16 +80,20 @@ def plot_stability(
         ax: The axes to draw on. By default, those of a new figure.
     """
     frequencies = fitted(selector, "frequencies_", 0, "Pass a StabilitySelection.")
-    shown = np.argsort(-frequencies, stable=True)[:max_features][::-1]
+    owners, names = owners_and_names(selector, feature_names, None, len(frequencies))
+    order = np.argsort(-frequencies, stable=True)
+    leaders = order[np.sort(np.unique(owners[order], return_index=True)[1])]
+    shown = leaders[:max_features][::-1]
     shown, kept = shown[frequencies[shown] > 0], selector.get_support()
+    kind = "group" if hasattr(selector, "feature_groups_") else "feature"
 
     ax, rows = axes_or_new(ax), np.arange(len(shown))
     ax.barh(rows, frequencies[shown], color=np.where(kept[shown], "C0", "0.75").tolist())
     ax.axvline(selector.threshold_, color="0.2", linestyle="--", linewidth=1)
-    ax.set_yticks(rows, labels_of(selector, feature_names, len(frequencies), shown), **AS_TEXT)
-    ax.set(xlim=(0, 1), xlabel="share of the subsamples that picked the feature")
+    ax.set_yticks(rows, labels_of(selector, names, len(frequencies), shown), **AS_TEXT)
+    ax.set(xlim=(0, 1), xlabel=f"share of the subsamples that picked the {kind}")
     ax.set_title(
-        f"{kept.sum():,} of {len(kept):,} features are stable; "
+        f"{kept[leaders].sum():,} of {len(leaders):,} {kind}s are stable; "
         f"on average at most {selector.bound_:.2g} false"
     )
     return ax

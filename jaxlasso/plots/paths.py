@@ -14,7 +14,14 @@ from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.solution import Solution
 from jaxlasso.designs.moments import Moments
 from jaxlasso.inference.summary import printable
-from jaxlasso.plots.shared import AS_TEXT, axes_or_new, fitted, labels_of, scale_and_label
+from jaxlasso.plots.shared import (
+    AS_TEXT,
+    axes_or_new,
+    fitted,
+    labels_of,
+    owners_and_names,
+    scale_and_label,
+)
 from jaxlasso.selection.cross_validation import CrossValidation
 
 # Curves count as flat once they stay within this share of their height of where they end.
@@ -82,6 +89,7 @@ def plot_path(
     X: Any = None,
     per_std: bool = True,
     feature_names: Sequence[Any] | None = None,
+    feature_groups: Any = None,
     max_labels: int = 10,
     target: int = 0,
     ax: Axes | None = None,
@@ -94,8 +102,9 @@ def plot_path(
         per_std: Whether to draw and rank coefficients per standard deviation of their column, so
             that they can be compared. Otherwise they are in the units of `X`.
         feature_names: By default, those that the estimator was fitted with.
-        max_labels: How many features to colour and name: the largest at the chosen alpha, and
-            then the first to enter. The others are grey.
+        feature_groups: By default, the estimator's. A group has one colour, and its label as name.
+        max_labels: How many features or groups to colour and name: the largest at the chosen alpha,
+            and then the first to enter. The others are grey.
         target: Which target to show or, of a multinomial model, which class by its position.
         ax: The axes to draw on. By default, those of a new figure.
     """
@@ -130,17 +139,26 @@ def plot_path(
     size = abs(coef[abs(alphas - chosen[0]).argmin()]) if chosen else 0 * entered
     entry = np.where(coef.any(axis=0), (coef != 0).argmax(axis=0), shown)
     ranked = np.lexsort((entry, -size))
-    named, others = ranked[:max_labels], ranked[max_labels:]
+    owners, names = owners_and_names(path, feature_names, feature_groups, n_features)
+    owners = owners[entered]
+    ranked_owners = list(dict.fromkeys(owners[ranked]))
+    named, n_others = ranked_owners[:max_labels], len(ranked_owners[max_labels:])
+    others = ranked[~np.isin(owners[ranked], named)]
 
     ax = axes_or_new(ax)
     grey = [np.column_stack([alphas, coef[:, j]]) for j in others]
     ax.add_collection(LineCollection(grey, colors="0.8", linewidths=0.6, zorder=1))
     ax.axhline(0, color="0.3", linewidth=0.6)
-    handles = [ax.plot(alphas, coef[:, j])[0] for j in named]
-    labels = labels_of(path, feature_names, n_features, entered[named])
+    handles = []
+    for owner in named:
+        first, *rest = coef[:, owners == owner].T
+        handles += ax.plot(alphas, first)
+        for curve in rest:
+            ax.plot(alphas, curve, color=handles[-1].get_color())
+    labels = labels_of(path, names, n_features, named)
     if len(others):
         handles.append(Line2D([], [], color="0.8"))
-        labels.append(f"{len(others):,} more")
+        labels.append(f"{n_others:,} more")
     for alpha in chosen:
         handles.append(ax.axvline(alpha, color="0.2", linestyle="--", linewidth=1))
         labels.append("chosen alpha")

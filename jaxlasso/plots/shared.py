@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
+from jaxlasso.api.structure import labels_from
 from jaxlasso.backend.types import row_of
 from jaxlasso.inference.result import Inference
 from jaxlasso.inference.summary import printable
@@ -40,8 +41,22 @@ def labels_of(source: Any, names: Sequence[Any] | None, n_features: int, chosen:
     names = getattr(source, "feature_names_in_", None) if names is None else list(names)
     if names is not None and len(names) != n_features:
         raise ValueError(f"There are {len(names)} feature names for {n_features} features.")
-    labels = (f"x{j}" if names is None else printable(names[j]) for j in chosen)
-    return [x if len(x) <= _MAX_LABEL_LENGTH else x[: _MAX_LABEL_LENGTH - 1] + "…" for x in labels]
+    return [_shortened(f"x{j}" if names is None else printable(names[j])) for j in chosen]
+
+
+def _shortened(label: str) -> str:
+    return label if len(label) <= _MAX_LABEL_LENGTH else label[: _MAX_LABEL_LENGTH - 1] + "…"
+
+
+def owners_and_names(
+    source: Any, feature_names: Any, feature_groups: Any, n_features: int
+) -> tuple[np.ndarray, Any]:
+    """For each feature, the first of its group or else itself, and the names to show for those."""
+    given = getattr(source, "feature_groups_", None) if feature_groups is None else feature_groups
+    if given is None:
+        return np.arange(n_features), feature_names
+    labels, first = labels_from(given, n_features), {}
+    return np.array([first.setdefault(label, j) for j, label in enumerate(labels)]), labels
 
 
 def scale_and_label(std: Any, per_std: bool, what: str) -> tuple[Any, str]:

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxlasso.api.execution import call
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.solution import Solution
+from jaxlasso.api.structure import groups_from
 from jaxlasso.api.targets import LossOption, loss_name
 from jaxlasso.api.values import as_optional, require_one_of
 from jaxlasso.backend.arrays import namespace
@@ -17,6 +18,9 @@ from jaxlasso.backend.special import log_choose
 from jaxlasso.backend.types import Array, PerFeature, pytree, static
 from jaxlasso.objective.data import Data
 from jaxlasso.objective.families import FAMILIES
+from jaxlasso.objective.groups import Groups
+from jaxlasso.objective.problem import groups_of
+from jaxlasso.selection.choices import Choices
 from jaxlasso.selection.deviance_bic import deviance_bic
 from jaxlasso.selection.g_prior import g_prior_bic
 from jaxlasso.solvers.control import Status
@@ -35,22 +39,24 @@ _SPARE_ROWS = 5
 @pytree
 class Scoring:
     penalty_weights: PerFeature | None
+    groups: Groups | None
     criterion: Criterion = static()
     fit_intercept: bool | None = static(default=None)
     """None if it must be read from the path."""
 
 
 def _published(
-    criterion: Criterion, data: Data, coef: Array, error: Array, candidates: Array, free: Array
+    criterion: Criterion, data: Data, coef: Array, error: Array, choices: Choices
 ) -> Array:
-    xp, n = namespace(error), data.n_rows
+    xp, n, (candidates, free, _) = namespace(error), data.n_rows, choices
+    n_chosen, n_choices = (choices.count(x, error.dtype) for x in (coef != 0, candidates | free))
     k, p, n_free = (x.sum(-1).astype(error.dtype) for x in (coef != 0, candidates | free, free))
     bic = k * xp.log(n)
     penalty = {
         "aic": 2 * k,
         "bic": bic,
         "mbic": bic * xp.maximum(xp.log(xp.log(xp.maximum(p, 2))), 1),
-        "ebic": bic + 2 * log_choose(p, k),
+        "ebic": bic + 2 * log_choose(n_choices, n_chosen),
     }[criterion]
     # These formulas fall without bound as a model uses up the rows.
     crowded = p > (1 - _SPARE_SHARE) * n - _SPARE_ROWS
@@ -79,11 +85,13 @@ def score_path(inputs: Inputs, path: Solution, scoring: Scoring) -> Array:
 
     def scores(fit_intercept: bool) -> Array:
         data = inputs.prepared(fit_intercept, n_fits=0)
-        roles = data.feature_roles(scoring.penalty_weights)
+        choices = Choices(
+            *data.feature_roles(scoring.penalty_weights), groups_of(data, scoring.groups)
+        )
         if scoring.criterion == "auto":
             default = g_prior_bic if inputs.family.is_squared else deviance_bic
-            return default(inputs, data, *models, *roles)
-        return _published(scoring.criterion, data, *models, *roles)
+            return default(inputs, data, *models, choices)
+        return _published(scoring.criterion, data, *models, choices)
 
     known = scoring.fit_intercept
     has_intercept = path.intercept.any() if known is None else known
@@ -101,6 +109,7 @@ def information_criterion(
     loss: LossOption | None = None,
     offset: ArrayLike | None = None,
     penalty_weights: ArrayLike | None = None,
+    feature_groups: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> jax.Array:
     """A criterion for each model of a path, or for one model. Smaller is better.
@@ -125,6 +134,8 @@ def information_criterion(
         loss: The path's, which is the default. A loss function has no criterion.
         offset: The path's.
         penalty_weights: Its penalty weights, which tell the free and the excluded features.
+        feature_groups: Its groups. `"auto"` and `"ebic"` then count the models that whole groups
+            can make. Each non-zero coefficient still costs as much as before.
         sample_weight: Its sample weights. They are relative: scaling them changes nothing.
     """
     require_one_of("criterion", criterion, Criterion)
@@ -135,4 +146,5 @@ def information_criterion(
     if path.coef.shape[-1] != inputs.n_features:
         raise ValueError(f"X has {inputs.n_features} columns, but the path {path.coef.shape[-1]}.")
     weights = as_optional("penalty_weights", penalty_weights, (inputs.n_features,))
-    return call(score_path, inputs, path, Scoring(weights, criterion))
+    groups = groups_from(feature_groups, inputs.n_features)
+    return call(score_path, inputs, path, Scoring(weights, groups, criterion))

@@ -17,6 +17,7 @@ from jaxlasso.inference.linearised import (
     strong_fit,
 )
 from jaxlasso.objective.data import Data
+from jaxlasso.selection.choices import Choices
 from jaxlasso.selection.g_prior import search_cost, shrinkage_cost
 
 
@@ -26,7 +27,7 @@ class _Progress(NamedTuple):
 
 
 def deviance_bic(
-    inputs: Inputs, data: Data, coef: Array, deviance: Array, candidates: Array, free: Array
+    inputs: Inputs, data: Data, coef: Array, deviance: Array, choices: Choices
 ) -> Array:
     """The deviance of each support's refit, over the dispersion, plus the cost of its features.
 
@@ -39,9 +40,12 @@ def deviance_bic(
         )
     xp, n, alpha = namespace(deviance), 1.0 * inputs.effective_rows, prior_alpha(data)
     coef = xp.nan_to_num(coef) * data.design.scaling.norm
+    candidates, free, _ = choices
     supports = (coef != 0) & candidates
-    k, p = (x.sum(-1).astype(deviance.dtype) for x in (supports, candidates))
-    costs = k * xp.log(n) + search_cost(n, p, k)
+    n_choices, n_chosen = (choices.count(x, deviance.dtype) for x in (candidates, supports))
+    costs = supports.sum(-1).astype(deviance.dtype) * xp.log(n) + search_cost(
+        n, n_choices, n_chosen
+    )
     scale = 1 / tape.unrecorded(lambda: _chance_gain(inputs, data, candidates | free, free))
     as_fitted = deviance + 2 * alpha * abs(coef).sum(-1)
 

@@ -10,6 +10,7 @@ from jaxlasso.backend.flow import known
 from jaxlasso.backend.special import log_choose
 from jaxlasso.backend.types import Array
 from jaxlasso.objective.data import Data
+from jaxlasso.selection.choices import Choices
 from jaxlasso.selection.refit_errors import refit_errors
 
 # The most that shrinkage adds to a score: enough to pick the least shrunk model of one support, and
@@ -30,9 +31,7 @@ def shrinkage_cost(shrinkage: Array) -> Array:
     return _SHRINKAGE_COST * shrinkage / (1 + shrinkage)
 
 
-def g_prior_bic(
-    inputs: Inputs, data: Data, coef: Array, error: Array, candidates: Array, free: Array
-) -> Array:
+def g_prior_bic(inputs: Inputs, data: Data, coef: Array, error: Array, choices: Choices) -> Array:
     """Minus twice the log of each support's posterior odds against the free features alone.
 
     The likelihood is the exact one under Zellner's g-prior, of which BIC is the limit for many
@@ -43,11 +42,12 @@ def g_prior_bic(
         data: The same, prepared.
         coef: A row for each model.
         error: Their mean squared errors.
-        candidates: The features that the models chose from.
-        free: Those that are in every model.
+        choices: What the models chose from.
     """
+    candidates, free, _ = choices
     xp, supports = namespace(error), (coef != 0) & candidates
     k, p, n_free = (x.sum(-1).astype(error.dtype) for x in (supports, candidates, free))
+    n_choices, n_chosen = (choices.count(x, error.dtype) for x in (candidates, supports))
     unknowns, floor = n_free + data.fit_intercept, inputs.error_floor + xp.finfo(error.dtype).tiny
 
     def leaves_freedom(n: Array) -> Array:
@@ -65,7 +65,7 @@ def g_prior_bic(
         best = divide((1 - unexplained) * (m - k), unexplained * k) - 1
         g = xp.maximum(n / xp.maximum(k, 1), best)
         fit = m * xp.log1p(g * unexplained) - (m - k) * xp.log1p(g)
-        total = fit + search_cost(n, p, k) + shrinkage_cost(shrinkage)
+        total = fit + search_cost(n, n_choices, n_chosen) + shrinkage_cost(shrinkage)
         return xp.where(leaves_freedom(n), total, np.inf)
 
     most = _independent_rows(data, p + n_free)

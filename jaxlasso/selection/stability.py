@@ -2,6 +2,7 @@
 
 If a rule picks at most `q` of `p` features on each half, then on average at most
 `q**2 / ((2 * threshold - 1) * p)` noise features are picked in a share `threshold` of the halves.
+With `feature_groups`, all of these count groups.
 """
 
 import dataclasses
@@ -15,6 +16,7 @@ from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import Grid, Model
 from jaxlasso.backend.types import Array, replace
 from jaxlasso.objective.families import FAMILIES
+from jaxlasso.objective.groups import Groups
 from jaxlasso.selection.criteria import Scoring, score_path
 from jaxlasso.selection.folds import class_labels
 from jaxlasso.selection.search import FittedPath, fit_path
@@ -35,8 +37,10 @@ def feature_roles(inputs: Inputs, model: Model) -> tuple[Array, Array, Array]:
 
 @dataclasses.dataclass(frozen=True)
 class Picking:
-    """The rule that each half follows: take the first `n_picked` candidates to enter the path."""
+    """The rule that each half follows: take the first `n_picked` groups to enter the path."""
 
+    group: Array
+    """Each feature's, which is its own unless there are `feature_groups`."""
     candidates: Array
     n_free: int
     n_picked: int
@@ -45,24 +49,32 @@ class Picking:
 
     @classmethod
     def within(
-        cls, false_selections: float, threshold: float, candidates: Array, free: Array, n_rows: int
+        cls,
+        false_selections: float,
+        threshold: float,
+        candidates: Array,
+        free: Array,
+        groups: Groups | None,
+        n_rows: int,
     ) -> "Picking":
         """The rule that picks most while its bound is at most `false_selections`."""
-        n_candidates = int(candidates.sum())
+        group = np.arange(len(free)) if groups is None else groups.index
+        n_candidates = len(np.unique(group[candidates]))
+        kind = "feature" if groups is None else "group"
         if n_candidates < 2:
-            raise ValueError(f"There are {n_candidates} feature(s) to choose from. It takes two.")
+            raise ValueError(f"There are {n_candidates} {kind}(s) to choose from. It takes two.")
         scale = (2 * threshold - 1) * n_candidates
         # Rounding must not take a whole square below its root.
         allowed = math.isqrt(int(false_selections * scale * (1 + 1e-12)))
         if not allowed:
             raise ValueError(
-                f"With {n_candidates} features to choose from, false_selections="
+                f"With {n_candidates} {kind}s to choose from, false_selections="
                 f"{false_selections:g} lets a half pick none. Raise it, or threshold."
             )
         # A path has no more features than rows. And were over half of the candidates picked, noise
         # would be picked more often than not.
         n_picked = min(allowed, n_rows // 2 - 1, n_candidates // 2)
-        return cls(candidates, int(free.sum()), n_picked, n_picked**2 / scale)
+        return cls(group, candidates, int(free.sum()), n_picked, n_picked**2 / scale)
 
     def on_halves(
         self,
@@ -78,15 +90,15 @@ class Picking:
 
         `run(computation, inputs, *args)` runs a computation where the data is.
         """
-        control = _with_room_for(self.n_free + self.n_picked, inputs, control)
+        control = self._with_room_for(self.n_picked, inputs, control)
         counts, statuses, n_iter = np.zeros(inputs.n_features), [], 0
         for half in _halves(strata(inputs), n_halves, random):
-            own = _randomised(model, self.candidates, weakness, random)
+            own = self._randomised(model, weakness, random)
             fitted = run(
                 fit_path, replace(inputs, sample_weight=half), own, _grid_for(model), control
             )
-            picked, n_alphas = _first_to_enter(fitted, self.candidates, self.n_picked)
-            counts[picked] += 1
+            picked, n_alphas = self._first_to_enter(fitted)
+            counts += self.candidates & np.isin(self.group, picked)
             statuses.append(fitted.solution.status[:n_alphas])
             n_iter = max(n_iter, int(fitted.solution.n_iter.max()))
         status = np.concatenate(statuses)
@@ -98,18 +110,41 @@ class Picking:
         """Whether the default criterion finds more signals than a half may pick."""
         if inputs.family.name not in FAMILIES:
             return False
-        control = _with_room_for(self.n_free + _ROOM_TO_LOOK * self.n_picked, inputs, control)
+        control = self._with_room_for(_ROOM_TO_LOOK * self.n_picked, inputs, control)
         kept = np.atleast_2d(run(_best_model, inputs, model, control)).any(0)
-        return int((kept & self.candidates).sum()) > self.n_picked
+        return len(np.unique(self.group[kept & self.candidates])) > self.n_picked
+
+    def _with_room_for(self, n_groups: int, inputs: Inputs, control: Control) -> Control:
+        n_features = self.n_free + int(np.sort(np.bincount(self.group))[::-1][:n_groups].sum())
+        return replace(control, max_support=n_features * math.prod(inputs.coef_shape[:-1]))
+
+    def _randomised(self, model: Model, weakness: float, random: np.random.RandomState) -> Model:
+        """The model with each candidate's penalty divided by a number between `weakness` and 1."""
+        given, competing = model.penalty.weights, np.unique(self.group[self.candidates])
+        divisors = np.ones(len(self.group))
+        divisors[competing] = random.uniform(weakness, 1, len(competing))
+        weights = (1 if given is None else given) / divisors[self.group]
+        return replace(model, penalty=replace(model.penalty, weights=weights))
+
+    def _first_to_enter(self, fitted: FittedPath) -> tuple[Array, int]:
+        """The groups to pick from a path, and how many of its alphas it took to find them."""
+        coef = np.asarray(fitted.solution.coef)
+        # A feature enters a multinomial model with its first class.
+        coef = abs(coef).max(1) if coef.ndim == 3 else coef
+        entered = np.flatnonzero(self.candidates & coef.any(0))
+        entry = (coef[:, entered] != 0).argmax(0)
+        # Of those that enter between two alphas, the one that has grown most probably came first.
+        size = abs(coef[entry, entered]) * fitted.feature_std[entered]
+        order = np.lexsort((-size, entry))
+        leaders = np.unique(self.group[entered[order]], return_index=True)[1]
+        first = order[np.sort(leaders)[: self.n_picked]]
+        n_alphas = len(coef) if len(first) < self.n_picked else 1 + entry[first].max(initial=0)
+        return self.group[entered[first]], n_alphas
 
 
 def _grid_for(model: Model) -> Grid:
     """A path ends once it has enough features, so a grid can reach far down at no cost."""
     return Grid(np.array(1e-5 if model.adaptation is None else 1e-8), N_ALPHAS)
-
-
-def _with_room_for(n_features: int, inputs: Inputs, control: Control) -> Control:
-    return replace(control, max_support=n_features * math.prod(inputs.coef_shape[:-1]))
 
 
 def strata(inputs: Inputs) -> Array:
@@ -133,30 +168,7 @@ def _halves(strata: Array, count: int, random: np.random.RandomState) -> Iterato
         yield (half_of_row == index % 2).astype(float)
 
 
-def _randomised(
-    model: Model, candidates: Array, weakness: float, random: np.random.RandomState
-) -> Model:
-    """The model with each candidate's penalty divided by a number between `weakness` and 1."""
-    given = model.penalty.weights
-    weights = np.ones(len(candidates)) if given is None else np.array(given)
-    weights[candidates] /= random.uniform(weakness, 1, np.count_nonzero(candidates))
-    return replace(model, penalty=replace(model.penalty, weights=weights))
-
-
-def _first_to_enter(fitted: FittedPath, candidates: Array, count: int) -> tuple[Array, int]:
-    """The first `count` candidates on a path, and how many of its alphas it took to find them."""
-    coef = np.asarray(fitted.solution.coef)
-    # A feature enters a multinomial model with its first class.
-    coef = abs(coef).max(1) if coef.ndim == 3 else coef
-    entered = np.flatnonzero(candidates & coef.any(0))
-    entry = (coef[:, entered] != 0).argmax(0)
-    # Of those that enter between two alphas, the one that has grown most probably came first.
-    size = abs(coef[entry, entered]) * fitted.feature_std[entered]
-    first = np.lexsort((-size, entry))[:count]
-    return entered[first], len(coef) if len(first) < count else 1 + entry[first].max(initial=0)
-
-
 def _best_model(inputs: Inputs, model: Model, control: Control) -> Array:
     path = fit_path(inputs, model, _grid_for(model), control).solution
-    scoring = Scoring(model.penalty.weights, "auto", model.fit_intercept)
+    scoring = Scoring(model.penalty.weights, model.penalty.groups, "auto", model.fit_intercept)
     return path.coef[score_path(inputs, path, scoring).argmin()]

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxlasso.backend.arrays import namespace
-from jaxlasso.backend.flow import choose, scan, updated_if
+from jaxlasso.backend.flow import choose, known, scan, updated_if
 from jaxlasso.backend.indexing import room_for, take
 from jaxlasso.backend.reductions import count, largest, peak, sums_by_index
 from jaxlasso.backend.types import Array, PerSlot, Scalar, pytree, replace
@@ -15,7 +15,7 @@ from jaxlasso.designs.ridge_systems import RidgeSystem
 from jaxlasso.objective.optimality import RESOLUTION, Sensitivity
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
-from jaxlasso.solvers.group_steps import Descent, Goal, Systems, descend
+from jaxlasso.solvers.group_steps import Goal, Systems, descend, violation
 from jaxlasso.solvers.plan import Stage
 from jaxlasso.solvers.working_set import ModelStep, Proposal, StepFromImbalance, Task, WorkingSet
 
@@ -23,8 +23,8 @@ from jaxlasso.solvers.working_set import ModelStep, Proposal, StepFromImbalance,
 _MIN_CANDIDATES = 64
 # Steps aim at this share of `tol`.
 _AIM = 0.2
-# While groups are missing from the set, an answer need only be this close, relatively.
-_ROUGH = 0.1
+# While groups are missing from the set, a round need only shrink the violation to this share.
+_ROUGH = 0.2
 # Steps on another loss's model stop at this share of the way that they have come.
 _MODEL_ERROR = 0.05
 # A step on old systems may fall short of the true one by this factor.
@@ -116,17 +116,20 @@ class GroupSet(WorkingSet):
         def solve_alpha(last: tuple, item: tuple) -> tuple[tuple, tuple]:
             (systems, coef, correlation), (is_wanted, is_rough, thresholds, ridges) = last, item
             penalty = replace(task.penalty, thresholds=thresholds, ridges=ridges)
-            precision = choose(is_rough, _ROUGH, _AIM * xp.maximum(tol, RESOLUTION))
-            goal = self._goal(problem, task, penalty, precision)
+            goal = self._goal(problem, task, penalty, _AIM * xp.maximum(tol, RESOLUTION))
             goal = goal._replace(start=coef, correlation=correlation)
+            if not known(~is_rough):
+                balance = is_rough * _ROUGH * violation(goal, coef, correlation)
+                goal = goal._replace(rough_balance=balance)
             end = descend(goal, systems, is_wanted)
-            amplification = end.systems.amplification(goal, penalty, end.coef)
-            error = choose(end.is_done, _error(goal, end, amplification), problem.loss.size(coef))
+            amplification, shortfall = end.systems.conditioning(goal, penalty, end.coef)
+            error = _error(goal, end.error * shortfall, end.unbalanced, amplification)
+            error = choose(end.is_done, error, problem.loss.size(coef))
             return (end.systems, end.coef, end.correlation), (end.coef, error, amplification)
 
         is_wanted = xp.arange(len(task.alphas), dtype="int32") < task.n_alphas
         is_rough = (task.thresholds != task.penalty.thresholds).any(-1)
-        is_rough |= self.best_outside > task.alphas
+        is_rough = (is_rough | (self.best_outside > task.alphas)) & ~task.is_retry
         # Outside the last working set, the round's own correlations were only screened.
         start = task.coef, problem.loss.evaluate(columns, task.coef)[1].correlation
         items = is_wanted, is_rough, task.thresholds, task.penalty.ridges
@@ -154,18 +157,18 @@ class GroupSet(WorkingSet):
         xp, penalty = namespace(task.coef), task.penalty.row(0)
         goal = self._goal(model, task, penalty, 0.0)._replace(reduction=_MODEL_ERROR)
         end = descend(goal, self.systems)
-        amplification = end.systems.amplification(goal, penalty, end.coef)
+        amplification, shortfall = end.systems.conditioning(goal, penalty, end.coef)
 
         def step_from(imbalance: Array) -> ModelStep:
-            unbalanced = peak(imbalance)
-            length = _STALENESS * peak(end.systems.newton_step(goal, end.coef, imbalance))
-            reached = end._replace(error=xp.maximum(length, unbalanced), unbalanced=unbalanced)
-            return ModelStep(unbalanced, _error(goal, reached, amplification), amplification, None)
+            unbalanced, step = peak(imbalance), end.systems.newton_step(goal, end.coef, imbalance)
+            length = xp.maximum(_STALENESS * shortfall * peak(step), unbalanced)
+            error = _error(goal, length, unbalanced, amplification)
+            return ModelStep(unbalanced, error, amplification, None)
 
         return replace(self, systems=end.systems), end.coef, step_from
 
 
-def _error(goal: Goal, end: Descent, amplification: Array) -> Array:
+def _error(goal: Goal, step: Array, unbalanced: Array, amplification: Array) -> Array:
     """Once only rounding is left, steps along exactly flat directions say nothing of the error."""
-    rounding = choose(end.unbalanced <= goal.slack, end.unbalanced * amplification, np.inf)
-    return namespace(rounding).minimum(end.error, rounding)
+    rounding = choose(unbalanced <= goal.slack, unbalanced * amplification, np.inf)
+    return namespace(step).minimum(step, rounding)

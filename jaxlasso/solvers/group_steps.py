@@ -3,7 +3,7 @@
 A norm is the least of `norm**2 / (2 * r) + r / 2` over `r >= 0`. So for given radii `r` the
 coefficients solve a ridge regression, and what is left, the *merit*, is a smooth convex function of
 the radii (Bach 2008). A step solves that regression, and then moves the radii by Newton's method,
-within `r >= 0`. So groups enter and leave exactly, and the work does not depend on the conditioning.
+within `r >= 0`. So groups enter and leave exactly, however ill-conditioned the columns are.
 
 Both systems are kept from step to step and from alpha to alpha, while the radii stay close.
 """
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlasso.backend.arrays import divide, epsilon, namespace
-from jaxlasso.backend.flow import choose, cond, known, updated_if, while_loop
+from jaxlasso.backend.flow import choose, cond, known, scan, updated_if, while_loop
 from jaxlasso.backend.indexing import take
 from jaxlasso.backend.linalg import plus_diagonal
 from jaxlasso.backend.reductions import maximum, peak, sums_by_index
@@ -33,7 +33,9 @@ _SHRINKAGE = 0.3
 # A rise in the merit of this many rounding errors is not held against a step.
 _ROUNDING_ULPS = 64
 # Below this, an estimate of the amplification is as good as a measurement.
-_HARMLESS_AMPLIFICATION = 1e4
+_HARMLESS = 1e4
+# A curvature below this share of the damping is only rounding error.
+_FLAT = 1e-3
 
 
 class Goal(NamedTuple):
@@ -57,6 +59,8 @@ class Goal(NamedTuple):
     """The rounding error in a correlation."""
     reduction: Any = 0.0
     """A step that is this share of the way from `start` may also be the last."""
+    rough_balance: Any = 0.0
+    """So may one that leaves a smaller violation than this."""
 
     def sums(self, values: Array) -> Array:
         return sums_by_index(values, self.index, self.n_groups)
@@ -99,26 +103,37 @@ class Systems(NamedTuple):
         growth = self.radial.solve(goal.sums(self.directions * (imbalance - resistance)))
         return across + self.ridge.relaxed(self.directions * goal.on_slots(growth))[0]
 
-    def amplification(self, goal: Goal, penalty: Penalty, coef: Array) -> Array:
-        """The size of the inverse Hessian, apart from directions that are exactly flat."""
-        xp, compliance = namespace(coef), self.ridge.compliance
-        estimate = xp.maximum(maximum(compliance), self.radial.lower.diagonal().min() ** -2)
+    def conditioning(self, goal: Goal, penalty: Penalty, coef: Array) -> tuple[Array, Array]:
+        """The size of the inverse Hessian, and the factor by which damping shortens a step.
 
-        def probed() -> Array:
-            # Where the Hessian is flat its product is 0, so the second solve finds nothing there.
-            moves = goal.compliance(goal.radii(coef))[0] > 0
+        Both leave out directions that are exactly flat, along which any answer is as good.
+        """
+        xp, moves = namespace(coef), self.ridge.compliance > 0
+        estimate = xp.maximum(
+            maximum(self.ridge.compliance), self.radial.lower.diagonal().min() ** -2
+        )
+
+        def damped(move: Array, _: Any) -> tuple[Array, Array]:
+            """Each direction of curvature `c` shrinks to `c / (c + DAMPING)` of itself."""
+            product = self.ridge.times(move) + penalty.hessian_times(coef, move)
+            move = self.newton_step(goal, coef, moves * product)
+            return move, peak(move)
+
+        def probed() -> tuple[Array, Array]:
             probe = moves * xp.cos(xp.arange(len(coef), dtype="int32") ** 1.5)
             move = self.newton_step(goal, coef, probe)
-            product = self.ridge.times(move) + penalty.hessian_times(coef, move)
-            return peak(self.newton_step(goal, coef, moves * product))
+            once, twice = scan(damped, move, xp.arange(2))[1]
+            shortfall = xp.maximum(divide(once, twice) * (once > _FLAT * peak(move)), 1)
+            return xp.maximum(once, 1) * shortfall**2, shortfall
 
-        return xp.maximum(cond(estimate < _HARMLESS_AMPLIFICATION, lambda: estimate, probed), 1)
+        return cond(estimate < _HARMLESS, lambda: (xp.maximum(estimate, 1), xp.ones(())), probed)
 
 
 class _Anchor(NamedTuple):
     """The last place where the merit is known, and a move from there that lowers it."""
 
     merit: Scalar
+    coef: PerSlot
     radii: PerGroup
     move: PerGroup
 
@@ -138,8 +153,14 @@ class Descent(NamedTuple):
 
 
 def descend(goal: Goal, systems: Systems, is_wanted: Any = np.True_) -> Descent:
-    radii, unknown = goal.radii(goal.start), np.float64(np.inf)
-    start = goal.start, goal.correlation, _Anchor(unknown, radii, radii), unknown, unknown
+    radii, unknown = goal.radii(goal.start), np.inf + 0 * goal.slack
+    start = (
+        goal.start,
+        goal.correlation,
+        _Anchor(unknown, goal.start, radii, radii),
+        unknown,
+        unknown,
+    )
     return while_loop(
         lambda state: ~state.is_done & (state.steps < _MAX_STEPS),
         lambda state: _step(goal, state),
@@ -193,20 +214,22 @@ def _step(goal: Goal, state: Descent) -> Descent:
     if not known(~is_fresh):
         merit, noise = _merit(goal, radii, coef, correlation)
         has_risen = is_fresh & ~(merit <= anchor.merit + noise)
-        anchor = choose(is_fresh & ~has_risen, _Anchor(merit, radii, new_radii - radii), anchor)
+        anchor = choose(
+            is_fresh & ~has_risen, _Anchor(merit, coef, radii, new_radii - radii), anchor
+        )
         anchor = anchor._replace(move=anchor.move * choose(has_risen, _SHRINKAGE, 1.0))
         new_radii = choose(has_risen, anchor.radii + anchor.move, new_radii)
-        new_coef = choose(has_risen, goal.start, new_coef)
+        new_coef = choose(has_risen, anchor.coef, new_coef)
 
     new_coef = new_coef * (goal.compliance(new_radii)[0] > 0)
     correlation = goal.correlation - ridge.times(new_coef - goal.start)
     error = choose(has_risen, np.inf, peak(move) + peak(new_coef - coef))
-    unbalanced = _violation(goal, new_coef, correlation)
+    unbalanced = violation(goal, new_coef, correlation)
     is_slow = ~(error <= _SLOW * state.error)
     is_close = error <= goal.precision * peak(new_coef)
     is_close &= unbalanced * abs(new_coef).sum() <= goal.gap
     is_close |= error < goal.reduction * peak(new_coef - goal.start)
-    is_close &= is_fresh | ~is_slow
+    is_close = (is_close & (is_fresh | ~is_slow)) | (unbalanced < goal.rough_balance)
     return Descent(
         systems._replace(radial=radial),
         new_radii,
@@ -229,7 +252,7 @@ def _merit(goal: Goal, radii: Array, coef: Array, correlation: Array) -> tuple[A
     return loss + penalty, noise
 
 
-def _violation(goal: Goal, coef: Array, correlation: Array) -> Array:
+def violation(goal: Goal, coef: Array, correlation: Array) -> Array:
     """The most by which a correlation is out of balance, or beyond its group's threshold."""
     xp, thresholds = namespace(coef), goal.thresholds
     pull, radii = correlation - goal.ridges * coef, goal.on_slots(goal.radii(coef))

@@ -9,7 +9,7 @@ from jaxlasso.backend.flow import updated_if, while_loop
 from jaxlasso.backend.linalg import cholesky, cholesky_solve, plus_diagonal
 from jaxlasso.backend.types import Array, pytree, replace
 
-DAMPING = 1e-10
+DAMPING = 1e-11
 """Curvature that every step assumes, so that dependent columns give a long step, not none."""
 # What rounding may take off the matrix's eigenvalues.
 _JITTER = 1e-13
