@@ -103,7 +103,7 @@ class LinearEstimator(Estimator):
 
     def _infer(self, engine: Engine, inputs: Inputs, coef: Array) -> Any:
         method = refit_selected if self.compute_inference == "refit" else debias_selected
-        options = self.penalty_weights, self.fit_intercept
+        options = self.penalty_weights, getattr(self, "feature_groups_", None), self.fit_intercept
         requests = (request_from(len(row), row, *options) for row in coef)
         results = [
             engine.run(method, inputs.of_target(target), replace(request, n_targets=len(coef)))

@@ -63,6 +63,7 @@ def debias_selected(inputs: Inputs, request: Request) -> Inference:
 
 def _debias(inputs: Inputs, request: Request) -> Inference:
     data = inputs.prepared(request.fit_intercept, n_fits=np.inf)
+    request = request.without_baselines(data)
     searched, free = request.features_of(data)[0], data.feature_roles(request.penalty_weights)[1]
     if inputs.family.is_squared:
         strong = functools.partial(strong_features, data, searched, free, inputs.effective_rows)
@@ -165,6 +166,7 @@ def debiased_inference(
     loss: LossOption = "squared",
     offset: ArrayLike | None = None,
     penalty_weights: ArrayLike | None = None,
+    feature_groups: Any = None,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
     level: ArrayLike = 0.95,
@@ -187,6 +189,8 @@ def debiased_inference(
         offset: The model's.
         penalty_weights: The model's. Free features are always reported and adjusted for, and
             excluded ones are left out. Other values make no difference.
+        feature_groups: The model's. A column that the rest of its group repeats, such as a factor's
+            first level, is left out. It is the baseline of the others' effects.
         sample_weight: Relative weights. Unequal ones get sandwich standard errors, except in
             `Moments`, which keep no residuals.
         fit_intercept: Whether the model has an intercept.
@@ -205,5 +209,5 @@ def debiased_inference(
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
     require_inference_for(inputs.family)
-    options = penalty_weights, fit_intercept, level, max_selected
+    options = penalty_weights, feature_groups, fit_intercept, level, max_selected
     return call(debias_selected, inputs, request_from(inputs.n_features, coef, *options))

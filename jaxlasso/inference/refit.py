@@ -46,6 +46,7 @@ def least_squares_estimates(data: Data, fit: LeastSquares, noise: Noise, n_slots
 
 def refit_selected(inputs: Inputs, request: Request) -> Inference:
     data = inputs.prepared(request.fit_intercept)
+    request = request.without_baselines(data)
     if inputs.family.is_squared:
         return _least_squares_inference(data, request, functools.partial(Noise.of, inputs))
     fit = refitted(data, request.features_of(data)[1], 0 * data.weight)
@@ -73,6 +74,7 @@ def refit_inference(
     *,
     loss: LossOption = "squared",
     offset: ArrayLike | None = None,
+    feature_groups: Any = None,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
     level: ArrayLike = 0.95,
@@ -90,6 +92,7 @@ def refit_inference(
         loss: `"squared"`, `"logistic"` or `"poisson"`. Where the columns separate the classes there
             is no such fit, and all results are NaN.
         offset: As in `solve_lasso`.
+        feature_groups: As in `debiased_inference`.
         sample_weight: Relative weights. Unequal ones get sandwich standard errors, except in
             `Moments`, which keep no residuals.
         fit_intercept: Whether to fit an intercept.
@@ -104,5 +107,5 @@ def refit_inference(
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
     require_inference_for(inputs.family)
-    request = request_from(inputs.n_features, selected, None, fit_intercept, level, max_selected)
-    return call(refit_selected, inputs, request)
+    options = feature_groups, fit_intercept, level, max_selected
+    return call(refit_selected, inputs, request_from(inputs.n_features, selected, None, *options))

@@ -1,13 +1,16 @@
 """What inference is asked to report on."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from jaxlasso.api.structure import groups_from
 from jaxlasso.api.values import as_count, as_flag, as_numbers, as_optional
 from jaxlasso.backend.arrays import is_traced, namespace
-from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree, static
+from jaxlasso.backend.types import Array, PerFeature, Scalar, abs, pytree, replace, static
+from jaxlasso.inference.baselines import baselines
 from jaxlasso.objective.data import Data
+from jaxlasso.objective.groups import Groups
 
 
 @pytree
@@ -15,6 +18,7 @@ class Request:
     selected: PerFeature
     """Not 0 for the features that the model kept."""
     penalty_weights: PerFeature
+    groups: Groups | None
     level: Scalar
     fit_intercept: bool = static()
     limit: int = static()
@@ -31,6 +35,15 @@ class Request:
         candidates, free = data.feature_roles(self.penalty_weights)
         return candidates | free, free | (candidates & (self.selected != 0))
 
+    def without_baselines(self, data: Data) -> Self:
+        """The request with each selected group's baseline excluded."""
+        if self.groups is None:
+            return self
+        xp = namespace(self.selected)
+        whole = replace(self, selected=self.groups.sums(abs(self.selected)))
+        is_baseline = baselines(data, self.groups, whole.features_of(data)[1])
+        return replace(whole, penalty_weights=xp.where(is_baseline, np.inf, self.penalty_weights))
+
 
 def checked_level(level: Any) -> Array:
     number = as_numbers("level", level)
@@ -43,6 +56,7 @@ def request_from(
     n_features: int,
     selected: Any,
     penalty_weights: Any,
+    feature_groups: Any,
     fit_intercept: bool,
     level: Any = 0.95,
     max_selected: int | None = None,
@@ -52,6 +66,7 @@ def request_from(
     return Request(
         selected=as_numbers("the selection", selected, (n_features,)),
         penalty_weights=np.ones(n_features) if weights is None else weights,
+        groups=groups_from(feature_groups, n_features),
         level=checked_level(level),
         fit_intercept=as_flag("fit_intercept", fit_intercept),
         limit=min(limit, n_features),

@@ -11,7 +11,7 @@ from jaxlasso.backend.arrays import namespace
 from jaxlasso.backend.reductions import peak
 from jaxlasso.backend.types import Array, abs
 from jaxlasso.designs.linear import conjugate_gradients, curvature_on, residual_above
-from jaxlasso.objective.curved import CurvedLoss
+from jaxlasso.objective.curved import VANISHED, CurvedLoss
 from jaxlasso.objective.problem import Problem
 
 # A row whose odds or rate is further than exp of this from the typical one counts as saturated.
@@ -24,12 +24,16 @@ PERFECT_FIT = 1e-6
 """A row with a loss below this has log odds beyond `_SATURATED`, on its own class's side."""
 
 
-def is_separated(loss: CurvedLoss, value: Array, penalty: Array) -> Any:
-    """Whether a fit with this loss and penalty is sure to separate the classes, at no cost."""
+def is_separated(loss: CurvedLoss, value: Array, penalty: Array, has_caps: bool) -> Any:
+    """Whether a fit with this loss and penalty is sure to separate the classes, at no cost.
+
+    Caps may give it an optimum after all, so with those it goes on while any loss is left.
+    """
     if not loss.family.has_classes or loss.offset is not None:
         return np.False_
     lightest = namespace(value).where(loss.weights > 0, loss.weights, 1).min()
-    return (value + loss.baseline < PERFECT_FIT * lightest) & (penalty == 0)
+    perfect = VANISHED if has_caps else PERFECT_FIT
+    return (value + loss.baseline < perfect * lightest) & (penalty == 0)
 
 
 def runs_away(problem: Problem, coef: Array) -> Array:

@@ -13,7 +13,7 @@ class Choices(NamedTuple):
     """Those that are in every model."""
     groups: Groups | None
 
-    def count(self, features: Array, dtype: Any) -> Array:
+    def among(self, features: Array, dtype: Any) -> Array:
         """How many separate choices some features stand for: one for each group."""
         count = features.sum(-1) if self.groups is None else self.groups.n_among(features)
         return count.astype(dtype)

@@ -49,7 +49,7 @@ def _published(
     criterion: Criterion, data: Data, coef: Array, error: Array, choices: Choices
 ) -> Array:
     xp, n, (candidates, free, _) = namespace(error), data.n_rows, choices
-    n_chosen, n_choices = (choices.count(x, error.dtype) for x in (coef != 0, candidates | free))
+    n_chosen, n_choices = (choices.among(x, error.dtype) for x in (coef != 0, candidates | free))
     k, p, n_free = (x.sum(-1).astype(error.dtype) for x in (coef != 0, candidates | free, free))
     bic = k * xp.log(n)
     penalty = {

@@ -42,7 +42,7 @@ def deviance_bic(
     coef = xp.nan_to_num(coef) * data.design.scaling.norm
     candidates, free, _ = choices
     supports = (coef != 0) & candidates
-    n_choices, n_chosen = (choices.count(x, deviance.dtype) for x in (candidates, supports))
+    n_choices, n_chosen = (choices.among(x, deviance.dtype) for x in (candidates, supports))
     costs = supports.sum(-1).astype(deviance.dtype) * xp.log(n) + search_cost(
         n, n_choices, n_chosen
     )

@@ -47,7 +47,7 @@ def g_prior_bic(inputs: Inputs, data: Data, coef: Array, error: Array, choices: 
     candidates, free, _ = choices
     xp, supports = namespace(error), (coef != 0) & candidates
     k, p, n_free = (x.sum(-1).astype(error.dtype) for x in (supports, candidates, free))
-    n_choices, n_chosen = (choices.count(x, error.dtype) for x in (candidates, supports))
+    n_choices, n_chosen = (choices.among(x, error.dtype) for x in (candidates, supports))
     unknowns, floor = n_free + data.fit_intercept, inputs.error_floor + xp.finfo(error.dtype).tiny
 
     def leaves_freedom(n: Array) -> Array:

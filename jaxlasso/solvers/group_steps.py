@@ -153,7 +153,7 @@ class Descent(NamedTuple):
 
 
 def descend(goal: Goal, systems: Systems, is_wanted: Any = np.True_) -> Descent:
-    radii, unknown = goal.radii(goal.start), np.inf + 0 * goal.slack
+    radii, unknown = goal.radii(goal.start), np.inf + 0 * goal.start[0]
     start = (
         goal.start,
         goal.correlation,
@@ -223,7 +223,7 @@ def _step(goal: Goal, state: Descent) -> Descent:
 
     new_coef = new_coef * (goal.compliance(new_radii)[0] > 0)
     correlation = goal.correlation - ridge.times(new_coef - goal.start)
-    error = choose(has_risen, np.inf, peak(move) + peak(new_coef - coef))
+    error = choose(has_risen, np.float64(np.inf), peak(move) + peak(new_coef - coef))
     unbalanced = violation(goal, new_coef, correlation)
     is_slow = ~(error <= _SLOW * state.error)
     is_close = error <= goal.precision * peak(new_coef)

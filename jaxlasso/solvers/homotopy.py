@@ -46,6 +46,8 @@ _PIVOTS_PER_SLOT = 16
 _FEW_SLOTS = 16
 # As a share of the move, the distance to a kink that is never reached.
 _NEVER = 2
+# A share of the move that tells the side of a correlation which is exactly 0.
+_TIE_BREAK = 1e-6
 
 
 @pytree
@@ -282,7 +284,9 @@ def _boundaries(
     A basic slot's is 0 or a cap, and any other's is a threshold.
     """
     xp, sign, basic = namespace(final), walk.sign, walk.sign != 0
-    side = xp.where(basic, -sign, subproblem.way_in(final, walk.rest))
+    # A waiting slot keeps the side that it reached, wherever an exchange would have it end.
+    lean = choose(walk.waiting >= 0, walk.value + _TIE_BREAK * final, final)
+    side = xp.where(basic, -sign, subproblem.way_in(lean, walk.rest))
     limit = xp.where(basic, 0, _to_enter(thresholds, walk.rest))
     if walk.rest is None:
         return side, limit

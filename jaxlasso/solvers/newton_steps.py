@@ -35,10 +35,12 @@ def descend(aim: Aim, state: Descent, is_wanted: Array) -> Descent:
     def unfinished(state: Descent) -> Array:
         goes_on = ~state.accuracy.suffices & (state.steps < max_newton_steps(aim.stage))
         coef, _, expansion = state.position
-        if aim.penalty.has_caps or known(~goes_on | (expansion.value > PERFECT_FIT)):
+        if known(~goes_on | (expansion.value > PERFECT_FIT)):
             return goes_on
         penalty = aim.alpha * aim.penalty.value(coef)
-        return goes_on & ~is_separated(aim.problem.loss, expansion.value, penalty)
+        return goes_on & ~is_separated(
+            aim.problem.loss, expansion.value, penalty, aim.penalty.has_caps
+        )
 
     # The last alpha's bound says nothing of this one, unless it is only there to fill a run.
     bound = choose(is_wanted, aim.problem.loss.size(state.position.coef), state.accuracy.bound)

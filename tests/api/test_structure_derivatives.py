@@ -27,14 +27,18 @@ def test_the_bound_that_binds_has_derivative_one():
 def test_two_orders_along_a_line_through_every_argument(structure, loss):
     X, y = drawn(loss, 40, 14, dtype=np.float32)
     rng = np.random.default_rng(0)
-    dX, dy, target = rng.normal(size=X.shape), rng.normal(size=40), rng.normal(size=14)
+    dX, dy, target = (rng.standard_normal(shape, np.float32) for shape in (X.shape, 40, 14))
 
     def outcome(step):
-        model = {"l1_ratio": 0.8 + step / 9, "penalty_weights": 1 + step * LABELS, "tol": 1e-9}
+        model = {
+            "l1_ratio": 0.8 + step / 9,
+            "penalty_weights": 1 + step * np.float32(LABELS),
+            "tol": 1e-9,
+        }
         if structure == "groups":
             model["feature_groups"] = LABELS
         else:
-            model["bounds"] = -0.2 + step, np.where(LABELS, 0.3, np.inf) + step
+            model["bounds"] = -0.2 + step, np.float32(np.where(LABELS, 0.3, np.inf)) + step
         data = X + step * dX, y + step * dy * (loss == "squared")
         fit = jl.solve_lasso(*data, 0.05 + step / 7, loss=loss, **model)
         return fit.coef @ target + fit.intercept
@@ -63,4 +67,6 @@ def test_unrolled_fista_steps_with_groups():
 
     before, after = (jl.solve_lasso(X, y, a, feature_groups=LABELS).coef for a in (0.4999, 0.5001))
     assert 0 < np.count_nonzero(after) < 14
-    assert jax.jit(jax.grad(unrolled))(0.5) == pytest.approx((after - before).sum() / 2e-4, 1e-4)
+    np.testing.assert_allclose(
+        jax.jit(jax.grad(unrolled))(0.5), (after - before).sum() / 2e-4, 1e-4
+    )

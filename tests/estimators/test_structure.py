@@ -1,7 +1,9 @@
 """Groups and bounds reach every estimator, and what is made of their fits."""
 
+import functools
 import pickle
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,6 +48,22 @@ def test_the_adaptive_criterion_finds_the_true_factors(table):
     assert set(model.feature_groups_[model.inference_.pvalues < 0.05]) == SIGNALS
     legend = jl.plot_path(model, max_labels=4).get_legend()
     assert {text.get_text() for text in legend.get_texts()[:4]} == SIGNALS
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_levels_are_compared_with_their_factors_first(traced, table):
+    X, y, labels = table
+    X, selected = X.to_numpy(), np.isin(labels, [0, 4, 5])
+    kept = selected & ~np.isin(np.arange(len(labels)), np.unique(labels, return_index=True)[1])
+    columns = np.column_stack([X[:, kept], np.ones(len(X))])
+    expected, squares, *_ = np.linalg.lstsq(columns, y)
+    variances = np.linalg.inv(columns.T @ columns).diagonal() * squares / (len(X) - len(expected))
+
+    infer = functools.partial(jl.refit_inference, feature_groups=labels, max_selected=12)
+    result = (jax.jit(infer) if traced else infer)(X, y, selected)
+    np.testing.assert_array_equal(np.isnan(result.coef), ~kept)
+    np.testing.assert_allclose(result.coef[kept], expected[:-1], rtol=1e-7)
+    np.testing.assert_allclose(result.stderr[kept], variances[:-1] ** 0.5, rtol=1e-7)
 
 
 def test_each_fold_fits_the_groups(table):
