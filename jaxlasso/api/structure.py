@@ -1,5 +1,6 @@
 """The options that give the penalty a structure: `feature_groups`, `bounds` and `positive`."""
 
+import itertools
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -13,6 +14,8 @@ from jaxlasso.objective.bounds import Bounds
 from jaxlasso.objective.groups import Groups
 
 _ONE_LABEL_EACH = 'feature_groups must give each of the {} features a label, as in ["a", "a", "b"]'
+_TRACED = "feature_groups cannot be traced. Close over it, or make it static."
+_ARRAYS = np.generic, np.ndarray, jax.Array
 
 
 def labels_from(feature_groups: Any, n_features: int) -> list:
@@ -26,13 +29,16 @@ def labels_from(feature_groups: Any, n_features: int) -> list:
     if isinstance(feature_groups, str | Mapping | Set) or not hasattr(feature_groups, "__len__"):
         raise ValueError(f"{wanted}, but is of type {type(feature_groups).__name__}.")
     is_list = isinstance(feature_groups, list | tuple | range)
-    if any(map(is_traced, feature_groups if is_list else [feature_groups])):
-        raise ValueError("feature_groups cannot be traced. Close over it, or make it static.")
+    if is_traced(feature_groups):
+        raise ValueError(_TRACED)
     labels = list(feature_groups) if is_list else np.asarray(feature_groups).tolist()
-    labels = [
-        x.tolist() if isinstance(x, np.generic | np.ndarray | jax.Array) else x for x in labels
-    ]
-    if any(isinstance(label, list | range | set | dict) for label in labels):
+    kinds = set(map(type, labels))
+    if any(issubclass(kind, jax.core.Tracer) for kind in kinds):
+        raise ValueError(_TRACED)
+    if any(issubclass(kind, _ARRAYS) for kind in kinds):
+        labels = [label.tolist() if isinstance(label, _ARRAYS) else label for label in labels]
+        kinds = set(map(type, labels))
+    if kinds & {list, range, set, dict}:
         raise ValueError(f"{wanted}, and not list the features of each group.")
     if len(labels) != n_features:
         raise ValueError(f"{wanted}, but has {len(labels)} entries.")
@@ -43,12 +49,13 @@ def groups_from(feature_groups: Any, n_features: int) -> Groups | None:
     """None if every feature is alone, which is the Lasso."""
     if feature_groups is None:
         return None
-    numbers: dict[Any, int] = {}
-    index = [numbers.setdefault(x, len(numbers)) for x in labels_from(feature_groups, n_features)]
+    labels = labels_from(feature_groups, n_features)
+    numbers = dict(zip(dict.fromkeys(labels), itertools.count()))
     # A missing value is not equal to itself, or, in pandas, does not know whether it is.
     if any(label is None or (label == label) is not True for label in numbers):
         raise ValueError("feature_groups has a missing label. Give a lone feature one of its own.")
-    return None if len(numbers) == n_features else Groups.of(np.array(index))
+    index = np.fromiter(map(numbers.__getitem__, labels), int, n_features)
+    return None if len(numbers) == n_features else Groups.of(index)
 
 
 def bounds_from(bounds: Any, positive: bool, n_features: int) -> Bounds | None:

@@ -7,7 +7,7 @@ each other level's is its difference from that one.
 from jaxlasso.backend.arrays import epsilon, namespace
 from jaxlasso.backend.flow import stack_map
 from jaxlasso.backend.indexing import padded, put, room_for
-from jaxlasso.backend.linalg import cholesky, plus_diagonal
+from jaxlasso.backend.linalg import cholesky, lower_solve, plus_diagonal
 from jaxlasso.backend.reductions import count, positions, sums_by_index
 from jaxlasso.backend.types import Array
 from jaxlasso.designs.gram import precision_of
@@ -16,8 +16,8 @@ from jaxlasso.objective.groups import Groups
 
 # Rounding errors that are added to a Gram matrix for each column, so that it has a factor.
 _JITTER_ULPS = 16
-# A column is repeated if others leave less than this share of its variance.
-_UNEXPLAINED = 1e-7
+# A column is repeated if they make up this share of what the others leave of it.
+_JITTER_SHARE = 0.5
 
 
 def baselines(data: Data, groups: Groups, reported: Array) -> Array:
@@ -29,7 +29,9 @@ def baselines(data: Data, groups: Groups, reported: Array) -> Array:
         members = reported & (groups.index == group)
         features = positions(members, room_for(count(members), groups.largest))[::-1]
         gram = plus_diagonal(design.gram(features)[1], jitter + (features == len(reported)))
-        is_repeated = cholesky(gram).diagonal() ** 2 < xp.maximum(_UNEXPLAINED, 100 * jitter)
+        # Each row of the inverse factor is what earlier columns leave of one, at unit variance.
+        leftovers = lower_solve(cholesky(gram), xp.eye(len(gram), dtype=gram.dtype))
+        is_repeated = jitter * (leftovers**2).sum(1) > _JITTER_SHARE
         return padded(
             xp.where(is_repeated, features, len(reported)), (groups.largest,), len(reported)
         )

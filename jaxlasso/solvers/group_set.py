@@ -1,11 +1,11 @@
 """The working set that holds whole groups. `group_steps.py` solves on it."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
-from jaxlasso.backend.arrays import namespace
+from jaxlasso.backend.arrays import divide, namespace
 from jaxlasso.backend.flow import choose, known, scan, updated_if
 from jaxlasso.backend.indexing import room_for, take
 from jaxlasso.backend.reductions import count, largest, peak, sums_by_index
@@ -13,6 +13,7 @@ from jaxlasso.backend.types import Array, PerSlot, Scalar, pytree, replace
 from jaxlasso.designs.base import Columns
 from jaxlasso.designs.ridge_systems import RidgeSystem
 from jaxlasso.objective.optimality import RESOLUTION, Sensitivity
+from jaxlasso.objective.penalties import Penalty
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
 from jaxlasso.solvers.group_steps import Goal, Systems, descend, violation
@@ -22,13 +23,35 @@ from jaxlasso.solvers.working_set import ModelStep, Proposal, StepFromImbalance,
 # Slots beyond the support that a round may always fill. More save rounds, and slow each step.
 _MIN_CANDIDATES = 64
 # Steps aim at this share of `tol`.
-_AIM = 0.2
+_AIM = 0.24
 # While groups are missing from the set, a round need only shrink the violation to this share.
-_ROUGH = 0.2
+_ROUGH = 0.4
 # Steps on another loss's model stop at this share of the way that they have come.
 _MODEL_ERROR = 0.05
+# An alpha starts along the trend of the last two if it is above this share of the last.
+_TREND_REACH = 0.7
 # A step on old systems may fall short of the true one by this factor.
 _STALENESS = 2
+
+
+class _Reached(NamedTuple):
+    """The answer at the last alpha of a run."""
+
+    systems: Systems
+    coef: PerSlot
+    correlation: PerSlot
+    alpha: Scalar
+    """0 at the start of a run, which has no trend yet."""
+    rate: PerSlot
+    """How fast the coefficients grew on the way there, as alpha fell."""
+
+    def ahead(self, penalty: Penalty, alpha: Array) -> tuple[Array, Array]:
+        """The coefficients and correlations that this trend leads to, if `alpha` is near."""
+        fall = (self.alpha - alpha) * (alpha > _TREND_REACH * self.alpha)
+        if known((fall <= 0) | ~self.rate.any()):
+            return self.coef, self.correlation
+        coef = penalty.short_of_kinks(self.coef, self.coef + fall * self.rate)
+        return coef, self.correlation - self.systems.ridge.times(coef - self.coef)
 
 
 @pytree
@@ -99,6 +122,7 @@ class GroupSet(WorkingSet):
             index=self.index,
             n_groups=len(self.systems.radial.free),
             thresholds=penalty.thresholds * allowed,
+            inverse_thresholds=divide(allowed, penalty.thresholds),
             ridges=penalty.curvature,
             allowed=allowed,
             start=task.coef,
@@ -113,29 +137,35 @@ class GroupSet(WorkingSet):
         # One alpha alone is worth a few more steps: they make the answer all but exact.
         tol = task.tol if len(problem.alpha) > 1 else xp.minimum(task.tol, task.tol**2)
 
-        def solve_alpha(last: tuple, item: tuple) -> tuple[tuple, tuple]:
-            (systems, coef, correlation), (is_wanted, is_rough, thresholds, ridges) = last, item
+        def solve_alpha(last: _Reached, item: tuple) -> tuple[_Reached, tuple]:
+            is_wanted, is_rough, alpha, thresholds, ridges = item
             penalty = replace(task.penalty, thresholds=thresholds, ridges=ridges)
+            start, correlation = last.ahead(penalty, alpha)
             goal = self._goal(problem, task, penalty, _AIM * xp.maximum(tol, RESOLUTION))
-            goal = goal._replace(start=coef, correlation=correlation)
+            goal = goal._replace(start=start, correlation=correlation)
             if not known(~is_rough):
-                balance = is_rough * _ROUGH * violation(goal, coef, correlation)
-                goal = goal._replace(rough_balance=balance)
-            end = descend(goal, systems, is_wanted)
+                goal = goal._replace(
+                    rough_balance=is_rough * _ROUGH * violation(goal, start, correlation)
+                )
+            end = descend(goal, last.systems, is_wanted)
             amplification, shortfall = end.systems.conditioning(goal, penalty, end.coef)
             error = _error(goal, end.error * shortfall, end.unbalanced, amplification)
-            error = choose(end.is_done, error, problem.loss.size(coef))
-            return (end.systems, end.coef, end.correlation), (end.coef, error, amplification)
+            error = choose(end.is_done, error, problem.loss.size(start))
+            rate = divide(end.coef - last.coef, last.alpha - alpha)
+            return _Reached(end.systems, end.coef, end.correlation, alpha, rate), (
+                end.coef,
+                error,
+                amplification,
+            )
 
         is_wanted = xp.arange(len(task.alphas), dtype="int32") < task.n_alphas
         is_rough = (task.thresholds != task.penalty.thresholds).any(-1)
         is_rough = (is_rough | (self.best_outside > task.alphas)) & ~task.is_retry
         # Outside the last working set, the round's own correlations were only screened.
-        start = task.coef, problem.loss.evaluate(columns, task.coef)[1].correlation
-        items = is_wanted, is_rough, task.thresholds, task.penalty.ridges
-        (systems, *_), (coef, errors, amplification) = scan(
-            solve_alpha, (self.systems, *start), items
-        )
+        correlation = problem.loss.evaluate(columns, task.coef)[1].correlation
+        start = _Reached(self.systems, task.coef, correlation, xp.zeros(()), 0 * task.coef)
+        items = is_wanted, is_rough, task.alphas, task.thresholds, task.penalty.ridges
+        (systems, *_), (coef, errors, amplification) = scan(solve_alpha, start, items)
         residual, evaluation = problem.loss.evaluate(columns, coef)
 
         def sensitivity(imbalance: Array) -> Sensitivity:

@@ -46,6 +46,8 @@ class Goal(NamedTuple):
     n_groups: int
     thresholds: PerSlot
     """0 for the slots that are free or excluded."""
+    inverse_thresholds: PerSlot
+    """0 for the same slots."""
     ridges: Any
     allowed: PerSlot
     start: PerSlot
@@ -97,6 +99,12 @@ class Systems(NamedTuple):
         old = self.ridge.compliance
         return (old[0] < 0) | (abs(compliance - old) > _DRIFT * (_STIFF + old)).any()
 
+    def along(self, goal: Goal, directions: Array, share: Array) -> "Systems":
+        """With the radial system made anew, from the ridge system's factor."""
+        matrix = self.ridge.stiffness(directions, goal.index, goal.n_groups)
+        of_ridges = goal.sums(divide(directions**2 * (goal.ridges + DAMPING), share))
+        return Systems(self.ridge, RadialSystem.of(plus_diagonal(matrix, of_ridges)), directions)
+
     def newton_step(self, goal: Goal, coef: Array, imbalance: Array) -> Array:
         """What cancelling `imbalance` adds to `coef`, whose support is the last step's."""
         across, resistance = self.ridge.relaxed(goal.compliance(goal.radii(coef))[0] * imbalance)
@@ -144,104 +152,130 @@ class Descent(NamedTuple):
     coef: PerSlot
     correlation: PerSlot
     anchor: _Anchor
-    error: Scalar
-    """The length of the last step."""
+    length: Scalar
+    """That of the last step."""
     unbalanced: Scalar
     must_refresh: Any
     is_done: Any
     steps: Any
 
+    @property
+    def error(self) -> Array:
+        """What the steps that would follow add up to."""
+        return _SLOW / (1 - _SLOW) * self.length
+
 
 def descend(goal: Goal, systems: Systems, is_wanted: Any = np.True_) -> Descent:
     radii, unknown = goal.radii(goal.start), np.inf + 0 * goal.start[0]
-    start = (
-        goal.start,
-        goal.correlation,
-        _Anchor(unknown, goal.start, radii, radii),
-        unknown,
-        unknown,
-    )
+    anchor = _Anchor(unknown, goal.start, radii, radii)
+    start = radii, goal.start, goal.correlation, anchor, unknown, unknown
     return while_loop(
         lambda state: ~state.is_done & (state.steps < _MAX_STEPS),
         lambda state: _step(goal, state),
-        Descent(systems, radii, *start, np.False_, ~is_wanted, np.int32(0)),
+        Descent(systems, *start, np.False_, ~is_wanted, np.int32(0)),
     )
 
 
 def _step(goal: Goal, state: Descent) -> Descent:
-    xp, systems, radii, thresholds = (
-        namespace(state.coef),
-        state.systems,
-        state.radii,
-        goal.thresholds,
-    )
-    compliance, share = goal.compliance(radii)
-    is_fresh = state.must_refresh | systems.have_drifted(compliance)
-    ridge = updated_if(is_fresh, lambda ridge: ridge.factorised(compliance), systems.ridge)
+    (compliance, share), radii = goal.compliance(state.radii), state.radii
+    is_fresh = state.must_refresh | state.systems.have_drifted(compliance)
+    ridge = updated_if(is_fresh, lambda ridge: ridge.factorised(compliance), state.systems.ridge)
 
-    # The ridge regression at these radii.
+    # Solve the ridge regression at these radii.
     push = compliance * (state.correlation - goal.ridges * state.coef) - share * state.coef
     move, resistance = ridge.relaxed(push)
     coef, correlation = state.coef + move, state.correlation - resistance
-    # These two are equal at its solution. Each keeps its digits where the other loses them.
-    pulls = xp.where(
-        compliance > 1,
-        divide(thresholds * coef, goal.on_slots(radii)),
-        divide(correlation - goal.ridges * coef, thresholds),
-    )
-    strength = goal.norms(pulls)
-    growth = share * divide(pulls, thresholds * goal.on_slots(strength))
-    scale = goal.norms(growth)
-    directions = divide(growth, goal.on_slots(scale))
 
-    def renewed(_: Systems) -> Systems:
-        matrix = ridge.stiffness(directions, goal.index, goal.n_groups)
-        of_ridges = goal.sums(divide(directions**2 * (goal.ridges + DAMPING), share))
-        return Systems(ridge, RadialSystem.of(plus_diagonal(matrix, of_ridges)), directions)
+    # Move the radii, and the coefficients with them.
+    pull = _Pull.of(goal, radii, compliance, share, coef, correlation)
+    systems = state.systems._replace(ridge=ridge)
+    systems = updated_if(is_fresh, lambda old: old.along(goal, pull.directions, share), systems)
+    radial, new_radii, outward = pull.newton_move(goal, systems.radial, radii)
+    new_coef = coef + ridge.relaxed(outward)[0]
 
-    systems = updated_if(is_fresh, renewed, systems._replace(ridge=ridge))
-
-    # The merit's slope is (1 - strength**2) / 2. With its Hessian scaled like this, the step still
-    # descends, and is exact for a lone feature however far that has to go.
-    balance = ((1 + strength) / 2) ** 0.5
-    is_clear = (radii > 0) | (strength - 1 > goal.slack * scale)
-    pull = divide(balance * (strength - 1), scale) * is_clear
-    radial, rise = systems.radial.bounded_move(pull, balance * scale * radii)
-    new_radii = xp.maximum(radii + divide(rise, balance * scale), 0) * radial.free
-    new_coef = coef + ridge.relaxed(directions * goal.on_slots(rise / balance))[0]
-
+    # Only a new factor gives the merit. If that has risen, go back towards where it last fell.
     anchor, has_risen = state.anchor, np.False_
     if not known(~is_fresh):
         merit, noise = _merit(goal, radii, coef, correlation)
         has_risen = is_fresh & ~(merit <= anchor.merit + noise)
-        anchor = choose(
-            is_fresh & ~has_risen, _Anchor(merit, coef, radii, new_radii - radii), anchor
-        )
+        here = _Anchor(merit, coef, radii, new_radii - radii)
+        anchor = choose(is_fresh & ~has_risen, here, anchor)
         anchor = anchor._replace(move=anchor.move * choose(has_risen, _SHRINKAGE, 1.0))
-        new_radii = choose(has_risen, anchor.radii + anchor.move, new_radii)
-        new_coef = choose(has_risen, anchor.coef, new_coef)
+        retreat = anchor.radii + anchor.move, anchor.coef
+        new_radii, new_coef = choose(has_risen, retreat, (new_radii, new_coef))
 
-    new_coef = new_coef * (goal.compliance(new_radii)[0] > 0)
+    new_coef = new_coef * ((goal.on_slots(new_radii) > 0) | (goal.thresholds == 0))
     correlation = goal.correlation - ridge.times(new_coef - goal.start)
-    error = choose(has_risen, np.float64(np.inf), peak(move) + peak(new_coef - coef))
-    unbalanced = violation(goal, new_coef, correlation)
-    is_slow = ~(error <= _SLOW * state.error)
-    is_close = error <= goal.precision * peak(new_coef)
-    is_close &= unbalanced * abs(new_coef).sum() <= goal.gap
-    is_close |= error < goal.reduction * peak(new_coef - goal.start)
-    is_close = (is_close & (is_fresh | ~is_slow)) | (unbalanced < goal.rough_balance)
-    return Descent(
+    length = choose(has_risen, np.float64(np.inf), peak(move) + peak(new_coef - coef))
+    is_slow = ~(length <= _SLOW * state.length)
+    reached = Descent(
         systems._replace(radial=radial),
         new_radii,
         new_coef,
         correlation,
         anchor,
-        error,
-        unbalanced,
+        length,
+        violation(goal, new_coef, correlation),
         must_refresh=has_risen | is_slow,
-        is_done=~has_risen & (is_close | (unbalanced <= goal.slack)),
+        is_done=np.False_,
         steps=state.steps + 1,
     )
+    return reached._replace(is_done=~has_risen & _suffices(goal, reached, is_fresh | ~is_slow))
+
+
+def _suffices(goal: Goal, state: Descent, is_converging: Any) -> Array:
+    is_close = state.error <= goal.precision * peak(state.coef)
+    if not known(~is_close):
+        is_close &= state.unbalanced * abs(state.coef).sum() <= goal.gap
+    if not known(goal.reduction == 0):
+        is_close |= state.length < goal.reduction * peak(state.coef - goal.start)
+    is_balanced = (state.unbalanced <= goal.slack) | (state.unbalanced < goal.rough_balance)
+    return (is_close & is_converging) | is_balanced
+
+
+class _Pull(NamedTuple):
+    """How the groups would grow from a solution of the ridge regression."""
+
+    strength: PerGroup
+    """Above 1 for a group that should."""
+    directions: PerSlot
+    """Of unit norm in each group."""
+    scale: PerGroup
+    """How far the coefficients go in that direction for each unit of radius."""
+
+    @classmethod
+    def of(
+        cls,
+        goal: Goal,
+        radii: Array,
+        compliance: Array,
+        share: Array,
+        coef: Array,
+        correlation: Array,
+    ) -> "_Pull":
+        # These two are equal at a solution. Each keeps its digits where the other loses them.
+        pulls = namespace(coef).where(
+            compliance > 1,
+            goal.thresholds * coef * goal.on_slots(divide(1, radii)),
+            (correlation - goal.ridges * coef) * goal.inverse_thresholds,
+        )
+        strength, growth = goal.norms(pulls), share * pulls * goal.inverse_thresholds
+        size = goal.norms(growth)
+        return cls(strength, growth * goal.on_slots(divide(1, size)), divide(size, strength))
+
+    def newton_move(
+        self, goal: Goal, radial: RadialSystem, radii: Array
+    ) -> tuple[RadialSystem, Array, Array]:
+        """The system on the groups that stay in, their new radii, and the coefficients' push."""
+        # The merit's slope is (1 - strength**2) / 2. With its Hessian scaled by this factor, a step
+        # still descends, and is exact for a lone feature however far that has to go.
+        factor = ((1 + self.strength) / 2) ** 0.5
+        excess = divide(self.strength - 1, self.scale)
+        excess *= (radii > 0) | (excess > goal.slack)
+        radial, rise = radial.bounded_move(factor * excess, factor * self.scale * radii)
+        growth = rise / factor
+        new_radii = namespace(radii).maximum(radii + divide(growth, self.scale), 0) * radial.free
+        return radial, new_radii, self.directions * goal.on_slots(growth)
 
 
 def _merit(goal: Goal, radii: Array, coef: Array, correlation: Array) -> tuple[Array, Array]:
@@ -254,8 +288,9 @@ def _merit(goal: Goal, radii: Array, coef: Array, correlation: Array) -> tuple[A
 
 def violation(goal: Goal, coef: Array, correlation: Array) -> Array:
     """The most by which a correlation is out of balance, or beyond its group's threshold."""
-    xp, thresholds = namespace(coef), goal.thresholds
-    pull, radii = correlation - goal.ridges * coef, goal.on_slots(goal.radii(coef))
-    strength = goal.on_slots(goal.norms(divide(pull, thresholds)))
-    held = xp.where(radii > 0, divide(thresholds**2 * coef, radii), pull / xp.maximum(strength, 1))
-    return peak((pull - held * (thresholds > 0)) * goal.allowed)
+    xp, thresholds, radii = namespace(coef), goal.thresholds, goal.radii(coef)
+    pull = correlation - goal.ridges * coef
+    share_held = (radii == 0) / xp.maximum(goal.norms(pull * goal.inverse_thresholds), 1)
+    held = thresholds * thresholds * coef * goal.on_slots(divide(1, radii))
+    held += pull * (thresholds > 0) * goal.on_slots(share_held)
+    return peak((pull - held) * goal.allowed)
