@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlasso.api.derivatives import differentiable
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.backend.arrays import as_type, exact_numerics, is_traced, shareable
 from jaxlasso.backend.flow import program
+from jaxlasso.backend.sharding import varying_with, with_automatic_sharding
 
 Computation = Callable[..., Any]
 
@@ -65,26 +65,17 @@ def _in_type(computation: Computation, dtype: Any, inputs: Inputs, *args: Any) -
 
 @functools.partial(program, static_argnums=0)
 def _whole(computation: Computation, *args: Any) -> Any:
-    return _with_automatic_sharding(functools.partial(_in_type, computation, np.float64), *args)
+    return with_automatic_sharding(functools.partial(_in_type, computation, np.float64), *args)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 @exact_numerics
 def _transformable(computation: Computation, x64: bool, *args: Any) -> Any:
     def typed(dtype: Any, inputs: Inputs, *args: Any) -> Any:
-        return as_type(_in_type(computation, dtype, inputs, *args), inputs.dtype)
+        result = as_type(_in_type(computation, dtype, inputs, *args), inputs.dtype)
+        return varying_with(result, inputs)
 
-    return _with_automatic_sharding(differentiable(typed, x64), *args)
-
-
-def _with_automatic_sharding(function: Callable[..., Any], *args: Any) -> Any:
-    """Explicit sharding would have every product name its layout. Leave that to the compiler."""
-    meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(args))
-    mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
-    if mesh is None:
-        return function(*jax.tree.map(jnp.asarray, args))
-    with jax.sharding.use_abstract_mesh(mesh):
-        return jax.sharding.auto_axes(function, out_sharding=jax.P())(*args)
+    return with_automatic_sharding(differentiable(typed, x64), *varying_with(args))
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -92,6 +83,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def traced(*args: Any, **kwargs: Any) -> Any:
-        return _with_automatic_sharding(lambda a, k: function(*a, **k), args, kwargs)
+        return with_automatic_sharding(
+            lambda a, k: function(*a, **k), *varying_with((args, kwargs))
+        )
 
     return functools.wraps(function)(jax.jit(exact_numerics(traced)))

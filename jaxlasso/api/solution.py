@@ -8,9 +8,11 @@ import numpy as np
 from jaxlasso.api.inputs import as_matrix
 from jaxlasso.api.targets import offset_from
 from jaxlasso.backend.arrays import exact_numerics, is_traced, shareable
+from jaxlasso.backend.sharding import with_automatic_sharding
 from jaxlasso.backend.types import pytree, static
 from jaxlasso.designs.forms import for_jax, linear_prediction
 from jaxlasso.designs.mapped import is_integer_map, product_in_blocks
+from jaxlasso.designs.sparse import Sparse
 from jaxlasso.objective.families import link_of
 from jaxlasso.solvers.control import Status
 
@@ -76,7 +78,10 @@ class Solution:
         if isinstance(X, np.ndarray):
             # JAX would wrap large integers around to 32 bits, and may read X after this returns.
             X = shareable(X if X.dtype.kind == "f" else X.astype(self.coef.dtype))
-        return jax.numpy.asarray(linear_prediction(for_jax(X), self.coef, self.intercept))
+        model = self.coef, self.intercept
+        if isinstance(X, Sparse):
+            return with_automatic_sharding(linear_prediction, for_jax(X), *model)
+        return jax.numpy.asarray(linear_prediction(for_jax(X), *model))
 
 
 @pytree

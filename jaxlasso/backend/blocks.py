@@ -13,6 +13,7 @@ from jax import lax
 
 from jaxlasso.backend.arrays import compiles_for_cpu, on_host
 from jaxlasso.backend.linalg import is_uniform
+from jaxlasso.backend.sharding import n_sharing_devices, varying_with
 from jaxlasso.backend.transforms import batched_together, with_derivative_of
 from jaxlasso.backend.types import Array
 
@@ -97,10 +98,11 @@ def _loop_over_blocks(
     term: Callable[..., Any], axis: int, size: int | None, X: Array, along: tuple, shared: tuple
 ) -> Any:
     # The lines may be sharded. A block takes the same few from each share, so none has to move.
-    n_shares = math.gcd(X.shape[axis], jax.device_count())
+    n_devices = n_sharing_devices()
+    n_shares = math.gcd(X.shape[axis], n_devices)
     share = X.shape[axis] // n_shares
-    if jax.device_count() > 1:
-        size = -(-share // (_BLOCKS_PER_DEVICE * jax.device_count()))
+    if n_devices > 1:
+        size = -(-share // (_BLOCKS_PER_DEVICE * n_devices))
     elif size is None and compiles_for_cpu():
         size = _UNROLLED_ROWS if X.size > CPU_BLOCK // 8 else share
     else:
@@ -132,6 +134,9 @@ def _loop_over_blocks(
             parts = [(x.T * is_new).T for x in parts]
         return term(cut(X, axis), *parts, *shared)
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, X, *along, *shared))
+    totals = jax.eval_shape(term, X, *along, *shared)
+    zeros = jax.tree.map(lambda total: jnp.zeros(total.shape, total.dtype), totals)
     steps = np.int32(0), np.int32(n_blocks)
-    return lax.fori_loop(*steps, lambda i, total: _add(total, block(i)), zeros)
+    return lax.fori_loop(
+        *steps, lambda i, total: _add(total, block(i)), varying_with(zeros, X, along, shared)
+    )

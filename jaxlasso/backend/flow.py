@@ -12,6 +12,7 @@ from jax import lax
 
 from jaxlasso.backend.arrays import exact_numerics, is_traced, on_host
 from jaxlasso.backend.indexing import in_chunks, padded
+from jaxlasso.backend.sharding import varying_with
 from jaxlasso.backend.types import Array, pytree, static
 
 _PROGRAMS: list[Any] = []
@@ -78,8 +79,12 @@ def known(predicate: Any) -> bool:
 
 def cond[T](predicate: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     if is_traced(predicate):
-        return lax.cond(predicate, if_true, if_false)
+        return lax.cond(predicate, *_typed_alike(predicate, [if_true, if_false]))
     return if_true() if predicate else if_false()
+
+
+def _typed_alike[T](selector: Any, branches: list[Callable[[], T]]) -> list[Callable[[], T]]:
+    return [lambda branch=branch: varying_with(branch(), selector) for branch in branches]
 
 
 def choose(predicate: Any, if_true: Any, if_false: Any) -> Any:
@@ -117,10 +122,13 @@ def while_loop[T](keep_going: Callable[[T], Any], step: Callable[[T], T], state:
         return structure.unflatten([leaves[i] for i in range(len(types))])
 
     return unpack(
-        lax.while_loop(
-            lambda c: keep_going(unpack(c)), lambda c: pack(step(unpack(c))), pack(state)
-        )
+        traced_loop(lambda c: keep_going(unpack(c)), lambda c: pack(step(unpack(c))), pack(state))
     )
+
+
+def traced_loop[T](keep_going: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop`, for a state that may be partly constant inside `shard_map`."""
+    return lax.while_loop(keep_going, lambda c: varying_with(step(c), c), varying_with(state))
 
 
 def computed_once(*value: Any) -> tuple:
@@ -133,7 +141,12 @@ def scan[T](step: Callable[[T, Any], tuple[T, Any]], state: T, items: Any) -> tu
     structure: Any
     leaves, structure = jax.tree_util.tree_flatten(items)
     if any(map(is_traced, leaves)):
-        return lax.scan(step, state, items)
+
+        def typed_step(state: T, row: Any) -> tuple[T, Any]:
+            after, output = step(state, row)
+            return varying_with(after, state), output
+
+        return lax.scan(typed_step, varying_with(state, items), items)
     outputs = []
     for row in zip(*leaves, strict=True):
         state, output = step(state, structure.unflatten(row))
@@ -170,16 +183,15 @@ def at_capacity[T](function: Callable[[int], T], size: Any, capacities: tuple[in
     if on_host(size):
         return function(int(size))
     index = sum((size > capacity).astype("int32") for capacity in capacities[:-1])
-    return lax.switch(index, [functools.partial(function, capacity) for capacity in capacities])
+    branches = [functools.partial(function, capacity) for capacity in capacities]
+    return lax.switch(index, _typed_alike(index, branches))
 
 
 def updated_if[T](predicate: Any, update: Callable[[T], T], state: T) -> T:
     """`update(state)` or `state`. XLA copies what passes a branch, but not a loop."""
     if not is_traced(predicate):
         return update(state) if predicate else state
-    return lax.while_loop(lambda c: c[0], lambda c: (np.False_, update(c[1])), (predicate, state))[
-        1
-    ]
+    return traced_loop(lambda c: c[0], lambda c: (np.False_, update(c[1])), (predicate, state))[1]
 
 
 @pytree

@@ -13,6 +13,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 
 from jaxlasso.backend.arrays import exact_numerics
+from jaxlasso.backend.sharding import COPIED_ENTRIES, custom_vmap_on_mesh, in_shares
 from jaxlasso.backend.types import Array
 
 
@@ -68,18 +69,24 @@ def _all_batched(outputs: Any) -> tuple[Any, Any]:
     return outputs, jax.tree.map(lambda _: True, outputs)
 
 
+def _in_axes(in_batched: list) -> tuple:
+    return jax.tree.map(lambda batched: 0 if batched else None, tuple(in_batched))
+
+
 def batched_together(function: Callable[..., Any], when: Callable[..., bool]) -> Callable[..., Any]:
     """`function`, under plain `vmap` if `when` holds of the flags that mark batched arguments."""
-    batchable = custom_vmap(exact_numerics(function))
 
-    @batchable.def_vmap
     @exact_numerics
-    def rule(size: int, in_batched: list, *args: Any) -> tuple[Any, Any]:
-        if not when(*in_batched):
-            return _all_batched(_one_at_a_time(batchable, in_batched, args))
-        axes = jax.tree.map(lambda batched: 0 if batched else None, tuple(in_batched))
-        return _all_batched(jax.vmap(function, axes)(*args))
+    def rule(in_batched: list, args: tuple, axes: tuple[str, ...]) -> tuple[Any, Any]:
+        if when(*in_batched):
+            return _all_batched(jax.vmap(function, _in_axes(in_batched))(*args))
 
+        def of_share(*args: Any) -> tuple[Any, None]:
+            return _one_at_a_time(batchable, in_batched, args), None
+
+        return _all_batched(in_shares(of_share, in_batched, args, axes)[0])
+
+    batchable = custom_vmap_on_mesh(exact_numerics(function), rule)
     return batchable
 
 
@@ -97,7 +104,7 @@ def batched_as_rows(
     @batchable.def_vmap
     @exact_numerics
     def rule(size: int, in_batched: list, rows: Array, *rest: Any) -> tuple[Any, Any]:
-        if any_batched(in_batched[1:]):
+        if size == 0 or any_batched(in_batched[1:]):
             return _all_batched(_one_at_a_time(batchable, *share(size, in_batched, (rows, *rest))))
         outputs = batchable(rows.reshape(-1, *rows.shape[2:]), *rest)
         return _all_batched(
@@ -112,31 +119,50 @@ def in_float64[T](function: Callable[..., T]) -> Callable[..., T]:
 
     JAX rewrites operations after tracing them, when x64 may be off again and float64 would be cut
     short. As one `custom_vmap` they are never rewritten. The result has no derivative rule.
+    Each device takes its own share of a sharded batch.
     """
 
     def widened(*args: Any) -> T:
         with jax.enable_x64(True):
             return function(*args)
 
-    sealed = custom_vmap(widened)
+    def rule(in_batched: list, args: tuple, axes: tuple[str, ...]) -> tuple[Any, Any]:
+        def whole_batch(*args: Any) -> tuple[Any, Any]:
+            of_share = jax.vmap(_split_by_batch(function), _in_axes(in_batched), (0, None))
+            return in_shares(of_share, in_batched, args, axes, COPIED_ENTRIES)
 
-    @sealed.def_vmap
-    def rule(size: int, in_batched: list, *args: Any) -> tuple[Any, Any]:
-        varies: list[Any] = []
+        return _joined(*in_float64(whole_batch)(*args))
+
+    return custom_vmap_on_mesh(widened, rule)
+
+
+def _split_by_batch(function: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
+    """`function` for `vmap`: the results that vary, and the others, each with None for the rest."""
+
+    def split(*args: Any) -> tuple[Any, Any]:
+        results = function(*args)
+        varies = jax.tree.map(lambda _: False, results)
         # Only a batching rule is told which results vary. Those that do not must stay shared.
         observed = custom_vmap(lambda results: results)
 
         @observed.def_vmap
         def observe(size: int, flags: list, results: Any) -> tuple[Any, Any]:
-            varies.append(flags[0])
-            return results, flags[0]
+            nonlocal varies
+            varies = flags[0]
+            return results, varies
 
-        def batched(*args: Any) -> Any:
-            axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(in_batched))
-            results = jax.vmap(lambda *row: observed(function(*row)), axes)(*args)
-            varies.append(varies[0] if varies else jax.tree.map(lambda _: False, results))
-            return jax.tree.map(lambda x, flag: x if flag else x[0], results, varies[0])
+        results = observed(results)
+        return (
+            jax.tree.map(lambda x, flag: x if flag else None, results, varies),
+            jax.tree.map(lambda x, flag: None if flag else x, results, varies),
+        )
 
-        return in_float64(batched)(*args), varies[0]
+    return split
 
-    return sealed
+
+def _joined(varying: Any, shared: Any) -> tuple[Any, Any]:
+    """The results that `_split_by_batch` parted, and flags that mark those which vary."""
+    results = jax.tree.map(
+        lambda a, b: b if a is None else a, varying, shared, is_leaf=lambda x: x is None
+    )
+    return results, jax.tree.map(lambda _, part: part is not None, results, varying)

@@ -11,6 +11,7 @@ import scipy.sparse
 from jax import lax
 
 from jaxlasso.backend.arrays import exact_numerics
+from jaxlasso.backend.sharding import varying_with
 from jaxlasso.backend.types import Array, pytree, static
 from jaxlasso.designs.chunks import Chunks
 from jaxlasso.designs.host_sparse import HostSparse, require_room_for_columns
@@ -109,7 +110,7 @@ class SparseMatrix:
             chunks.starts[index],
             chunks.starts[index + 1],
             lambda chunk, column: column.at[chunks.positions[chunk]].add(chunks.values[chunk]),
-            jnp.zeros(self.shape[0], self.dtype),
+            varying_with(jnp.zeros(self.shape[0], self.dtype), chunks, index),
         )
 
     def _with_values(self, row_values: Array, column_values: Array) -> Self:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxlasso.backend.arrays import epsilon
+from jaxlasso.backend.flow import traced_loop
 from jaxlasso.backend.transforms import with_derivative_of
 from jaxlasso.backend.types import Array, PerFeature, PerRow, Scalar, pytree
 from jaxlasso.solvers.line_search import Position, line_search
@@ -94,5 +95,5 @@ def _skipping_sweep(objective: Objective, state: Iterate) -> Iterate:
         return _Sweep(j + 1, jnp.asarray(sweep.coef).at[j].set(new), residual, travel)
 
     start = _Sweep(jnp.int32(0), state.coef, state.residual, jnp.zeros((), room.dtype))
-    end = lax.while_loop(lambda sweep: sweep.feature <= last, update, start)
+    end = traced_loop(lambda sweep: sweep.feature <= last, update, start)
     return Iterate.at_rest(objective, end.coef, end.residual)
