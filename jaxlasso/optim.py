@@ -1,21 +1,29 @@
-"""Optax optimisers for a smooth loss plus an L1 penalty.
+"""Optax optimisers for a smooth loss plus an L1 or a group penalty.
 
 Each takes its ordinary step on the loss, and then soft-thresholds by the penalty times the step
 length that each coordinate really took. That gives exact zeros, and the Lasso's fixed point.
 Leave the penalty out of the loss, pass `params` to `update`, and put these last in a chain.
+Anything before them that shrinks the gradient, as clipping may, strengthens the penalty.
 """
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax import lax
 
 from jaxlasso.api.building_blocks import soft_threshold
-from jaxlasso.backend.arrays import exact_numerics
+from jaxlasso.backend.arrays import divide, exact_numerics, root
 
 __all__ = ["ProximalState", "proximal_adam", "proximal_sgd"]
+
+# For a group's norm after shrinking. These reach float64's precision even if its coordinates'
+# step lengths span 12 orders of magnitude.
+_NEWTON_STEPS = 12
 
 
 class ProximalState(NamedTuple):
@@ -33,7 +41,8 @@ def proximal_sgd(
     nesterov: bool = False,
     mask: Any = None,
     penalty_weights: Any = None,
-) -> optax.GradientTransformation:
+    group_axis: Any = None,
+) -> optax.GradientTransformationExtraArgs:
     """Proximal gradient descent on `loss + alpha * sum(penalty_weights * |params|)`.
 
     Momentum lengthens a steady step by `1 / (1 - momentum)`, and the threshold with it.
@@ -47,6 +56,10 @@ def proximal_sgd(
             function of the parameters that gives them. The others take plain steps.
         penalty_weights: Multipliers of `alpha`, in the same form as `mask`. `inf` holds a
             parameter at 0.
+        group_axis: An axis whose slices go to 0 as wholes, in the same form as `mask`, with None
+            for a parameter that has no groups. A slice's penalty is
+            `alpha * sqrt(size) * norm(penalty_weights * slice)`. For a layer's weights of shape
+            `(inputs, outputs)`, 0 selects inputs and 1 selects outputs.
 
     Examples:
         >>> optimiser, params = proximal_sgd(1.0, alpha=1.0), jnp.zeros(2)
@@ -61,7 +74,7 @@ def proximal_sgd(
     def stretches(state: optax.OptState, params: Any) -> Any:
         return jax.tree.map(lambda _: stretch, params)
 
-    return _proximal(inner, stretches, learning_rate, alpha, mask, penalty_weights)
+    return _proximal(inner, stretches, learning_rate, alpha, mask, penalty_weights, group_axis)
 
 
 def proximal_adam(
@@ -73,7 +86,8 @@ def proximal_adam(
     eps: float = 1e-8,
     mask: Any = None,
     penalty_weights: Any = None,
-) -> optax.GradientTransformation:
+    group_axis: Any = None,
+) -> optax.GradientTransformationExtraArgs:
     """Adam, with each coordinate's threshold divided by `sqrt(nu_hat) + eps`, as its step is.
 
     `b1`, `b2` and `eps` are as in `optax.adam`, and the other arguments as in `proximal_sgd`.
@@ -84,13 +98,54 @@ def proximal_adam(
         return jax.tree.map(lambda nu: 1 / (jnp.sqrt(nu) + eps), nu_hat)
 
     inner = optax.scale_by_adam(b1, b2, eps)
-    return _proximal(inner, stretches, learning_rate, alpha, mask, penalty_weights)
+    return _proximal(inner, stretches, learning_rate, alpha, mask, penalty_weights, group_axis)
 
 
-def _per_parameter(setting: Any, params: Any) -> Any:
+def _per_parameter(setting: Any, params: Any, default: Any) -> Any:
     if callable(setting) and jax.tree_util.all_leaves([setting]):
         setting = setting(params)
-    return jax.tree.broadcast(1 if setting is None else setting, params)
+
+    def for_subtree(value: Any, subtree: Any) -> Any:
+        return jax.tree.map(lambda _: default if value is None else value, subtree)
+
+    return jax.tree.map(for_subtree, setting, params, is_leaf=lambda value: value is None)
+
+
+def _axes_within_groups(group_axis: int | None, shape: tuple[int, ...]) -> tuple[int, ...]:
+    if group_axis is None or not shape:
+        return ()
+    if type(group_axis) is bool or group_axis not in range(-len(shape), len(shape)):
+        raise ValueError(
+            f"group_axis={group_axis!r} is no axis of a parameter of shape {shape}. Give each "
+            "parameter an integer, or None if it has no groups."
+        )
+    return tuple(axis for axis in range(len(shape)) if axis != group_axis % len(shape))
+
+
+def _shrink_groups(z: Any, threshold: Any, weight: Any, within: tuple[int, ...]) -> Any:
+    """The proximal step of `sqrt(size) * norm(weight * w)`, with a `threshold` for each entry.
+
+    Shrinking a group by one factor would be right only for equal thresholds. With `r` the norm of
+    `weight * w`, each entry is `z * r / (r + t)`, for `t = sqrt(size) * threshold * weight**2`.
+    So `r` is 0, or the root of `1 / norm(weight * z / (r + t)) = 1`. That function is concave, so
+    Newton's method rises to the root from a lower bound (Moré and Sorensen 1983).
+    """
+    z, is_held = z.astype(jnp.promote_types(z.dtype, jnp.float32)), jnp.isinf(weight)
+    z, weight = jnp.where(is_held, 0, z), jnp.where(is_held, 0, weight).astype(z.dtype)
+    size = math.prod(z.shape[axis] for axis in within)
+    t = jnp.broadcast_to(size**0.5 * threshold * weight**2, z.shape).astype(z.dtype)
+    weighted = weight * z
+    total = functools.partial(jnp.sum, axis=within, keepdims=True)
+    most = functools.partial(jnp.max, axis=within, keepdims=True, initial=0)
+
+    def newton_step(_: Any, r: Any) -> Any:
+        squares = divide(weighted, r + t) ** 2
+        rise = (root(total(squares)) - 1) * total(squares)
+        return jnp.maximum(r + divide(rise, total(divide(squares, r + t))), 0)
+
+    bound = jnp.maximum(most(abs(weighted) - t), root(total(weighted**2)) - most(t))
+    r = lax.fori_loop(0, _NEWTON_STEPS, newton_step, bound)
+    return z * divide(r, r + t, otherwise=1)
 
 
 def _proximal(
@@ -100,7 +155,8 @@ def _proximal(
     alpha: optax.ScalarOrSchedule,
     mask: Any,
     penalty_weights: Any,
-) -> optax.GradientTransformation:
+    group_axis: Any,
+) -> optax.GradientTransformationExtraArgs:
     """`stretches` gives each coordinate's step length, over the learning rate."""
     if isinstance(alpha, int | float) and not alpha >= 0:
         raise ValueError(f"alpha must be at least 0, not {alpha}.")
@@ -109,7 +165,9 @@ def _proximal(
         return ProximalState(jnp.zeros((), jnp.int32), inner.init(params))
 
     @exact_numerics
-    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, ProximalState]:
+    def update(
+        updates: Any, state: Any, params: Any = None, **extra_args: Any
+    ) -> tuple[Any, ProximalState]:
         if params is None:
             raise ValueError(
                 "A proximal step needs the parameters: call update(grads, state, params)."
@@ -117,15 +175,21 @@ def _proximal(
         rate, strength = (x(state.steps) if callable(x) else x for x in (learning_rate, alpha))
         directions, inner_state = inner.update(updates, state.inner, params)
 
-        def step(param: Any, direction: Any, stretch: Any, penalised: Any, weight: Any) -> Any:
-            threshold = jnp.where(jnp.isinf(weight), jnp.inf, rate * strength * stretch * weight)
-            threshold = jnp.where(penalised, threshold, 0)
-            moved = -direction * rate
-            shrunk = soft_threshold(param + moved, threshold) - param
-            return jnp.where(threshold == 0, moved, shrunk).astype(jnp.result_type(param))
+        def step(
+            param: Any, direction: Any, stretch: Any, penalised: Any, weight: Any, axis: int | None
+        ) -> Any:
+            moved, weight = -direction * rate, jnp.where(penalised, weight, 0)
+            unweighted = rate * strength * stretch
+            threshold = jnp.where(jnp.isinf(weight), jnp.inf, unweighted * weight)
+            if within := _axes_within_groups(axis, jnp.shape(param)):
+                shrunk = _shrink_groups(param + moved, unweighted, weight, within)
+            else:
+                shrunk = soft_threshold(param + moved, threshold)
+            return jnp.where(threshold == 0, moved, shrunk - param).astype(jnp.result_type(param))
 
-        settings = _per_parameter(mask, params), _per_parameter(penalty_weights, params)
+        defaults = (mask, True), (penalty_weights, 1), (group_axis, None)
+        settings = (_per_parameter(setting, params, default) for setting, default in defaults)
         steps = jax.tree.map(step, params, directions, stretches(inner_state, params), *settings)
         return steps, ProximalState(jnp.asarray(optax.safe_increment(state.steps)), inner_state)
 
-    return optax.GradientTransformation(init, update)
+    return optax.GradientTransformationExtraArgs(init, update)
