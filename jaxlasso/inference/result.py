@@ -2,11 +2,10 @@
 
 from typing import Any, Literal, Self
 
-import scipy.special
 from jax.typing import ArrayLike
 
 from jaxlasso.backend.arrays import namespace
-from jaxlasso.backend.special import from_scipy
+from jaxlasso.backend.student import upper_quantile, upper_tail
 from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree, replace, static
 from jaxlasso.inference.least_squares import LeastSquares
 from jaxlasso.inference.request import checked_level
@@ -126,7 +125,7 @@ def _migrated(state: dict[str, Any]) -> dict[str, Any]:
 
 def _interval(estimate: Array, stderr: Array, df: Array, miss: Array) -> Array:
     xp = namespace(estimate)
-    margin = stderr * -from_scipy(scipy.special.stdtrit, df, miss / 2 + xp.zeros_like(df))
+    margin = stderr * upper_quantile(df, miss / 2 + xp.zeros_like(df))
     return xp.stack([estimate - margin, estimate + margin], -1)
 
 
@@ -146,7 +145,7 @@ def inference_from(
         for x in (estimates.value, estimates.stderr, estimates.df)
     )
     tvalues = value / stderr
-    pvalues = 2 * from_scipy(scipy.special.stdtr, df, -abs(tvalues))
+    pvalues = 2 * upper_tail(df, abs(tvalues))
     adjusted = xp.minimum(pvalues * n_searched, 1) if method == "debiased" else pvalues
     to_come: Any = None
     return Inference(
