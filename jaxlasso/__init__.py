@@ -25,6 +25,7 @@ from jaxlasso.inference.result import Inference
 from jaxlasso.objective.problem import Problem
 from jaxlasso.selection.criteria import information_criterion
 from jaxlasso.selection.cross_validation import CrossValidation, choose_alpha, cross_validate
+from jaxlasso.serialisation import register_with_export
 from jaxlasso.solvers.control import Status
 
 if TYPE_CHECKING:
@@ -107,6 +108,7 @@ _LAZY = {
 
 # Pickles name these public paths, so that modules can move.
 Inference.__module__ = Moments.__module__ = __name__
+register_with_export()
 
 
 def __getattr__(name: str) -> Any:
