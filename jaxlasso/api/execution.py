@@ -10,14 +10,19 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 
 from jaxlasso.api.derivatives import differentiable
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.backend.arrays import as_type, exact_numerics, is_traced, shareable
 from jaxlasso.backend.flow import program
 from jaxlasso.backend.sharding import varying_with, with_automatic_sharding
+from jaxlasso.backend.types import replace
 
 Computation = Callable[..., Any]
+
+# XLA takes no time worth saving to fold a constant with fewer entries.
+_SLOW_TO_FOLD = 2**16
 
 
 def call(computation: Computation, inputs: Inputs, *args: Any) -> Any:
@@ -27,7 +32,8 @@ def call(computation: Computation, inputs: Inputs, *args: Any) -> Any:
         # Inside `jit`, even an operation on constants gives a tracer.
         if any(map(is_traced, jax.tree.leaves((inputs, args, jax.device_put(False))))):
             copies = jax.tree.map(_own_copy, (inputs.for_jax(), *args))
-            return _transformable(computation, x64, *copies)
+            is_constant = not any(map(is_traced, jax.tree.leaves(inputs.X)))
+            return _transformable(computation, x64, is_constant, *copies)
         result = run_now(computation, inputs, *jax.tree.map(_as_numpy, args))
         with np.errstate(over="ignore"):
             return jax.block_until_ready(
@@ -68,14 +74,19 @@ def _whole(computation: Computation, *args: Any) -> Any:
     return with_automatic_sharding(functools.partial(_in_type, computation, np.float64), *args)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 @exact_numerics
-def _transformable(computation: Computation, x64: bool, *args: Any) -> Any:
+def _transformable(
+    computation: Computation, x64: bool, is_constant: bool, inputs: Inputs, *args: Any
+) -> Any:
     def typed(dtype: Any, inputs: Inputs, *args: Any) -> Any:
         result = as_type(_in_type(computation, dtype, inputs, *args), inputs.dtype)
         return varying_with(result, inputs)
 
-    return with_automatic_sharding(differentiable(typed, x64), *varying_with(args))
+    if is_constant and any(x.size > _SLOW_TO_FOLD for x in jax.tree.leaves(inputs.X)):
+        # `jit` makes such an X an argument. `jax.export` embeds it, and XLA would compute on it.
+        inputs = replace(inputs, X=lax.optimization_barrier(inputs.X))
+    return with_automatic_sharding(differentiable(typed, x64), *varying_with((inputs, *args)))
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -125,6 +125,8 @@ class SparseMatrix:
 @exact_numerics
 def _from_entries(values: Array, indices: Array, shape: tuple[int, int]) -> SparseMatrix:
     n_rows, n_columns = shape
+    # An exported program holds a closed-over matrix as constants, which XLA would sort, slowly.
+    values, indices = lax.optimization_barrier((values, indices))
     # One padding entry, so that an empty matrix needs no special case.
     values = jnp.append(values, jnp.zeros(1, values.dtype))
     values = values.astype(jnp.result_type(values, float))

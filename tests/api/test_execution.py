@@ -88,3 +88,12 @@ def test_the_traced_program_is_small(shape, options, limit):
     assert f"tensor<{shape[0]}x{shape[1]}xf64>" not in text or shape[1] < 1000
     largest_square = max(int(size) for size in re.findall(r"tensor<(\d+)x\1xf64>", text))
     assert largest_square <= 1.25 * options.get("max_support", shape[0])
+
+
+@pytest.mark.parametrize("form", [np.asarray, BCOO.fromdense], ids=["dense", "passed on as BCOO"])
+def test_xla_cannot_compute_on_a_large_constant_matrix(form):
+    """An exported program embeds it, and XLA's interpreter would then take minutes."""
+    X, y = simulated(1000, 70)
+    X, solve = form(X), jl.moments if form is np.asarray else jax.jit(jl.moments)
+    text = jax.export.export(jax.jit(lambda y: solve(X, y).xy))(y).mlir_module()
+    assert re.search(r"optimization_barrier.*tensor<(1000x70|70000)xf64>", text)
