@@ -56,6 +56,20 @@ def test_vmap_over_each_argument(name, batch, solutions):
         oracles.assert_coef_close(X, coef, expected)
 
 
+def _fit_and_slope(alpha):
+    def size(alpha):
+        solution = jl.solve_adaptive_lasso(H, H_Y, alpha)
+        return solution.coef.sum(), solution
+
+    return jax.grad(size, has_aux=True)(alpha)
+
+
+def test_vmap_over_no_alphas():
+    slopes, solutions = jax.vmap(_fit_and_slope)(np.zeros(0))
+    assert slopes.shape == solutions.status.shape == (0,)
+    assert solutions.coef.shape == solutions.predict(H[:3]).shape == (0, 3)
+
+
 def _coef(y, alpha):
     return jl.solve_lasso(X, y, alpha).coef
 

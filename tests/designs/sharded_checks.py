@@ -63,6 +63,45 @@ def check_classes():
     loss_oracles.assert_optimal(X, y, program(*data), "multinomial")
 
 
+def _fit_and_slope(X, y, alpha):
+    def size(alpha):
+        coef = jl.solve_lasso(X, y, alpha).coef
+        return coef.sum(), coef
+
+    return jax.grad(size, has_aux=True)(alpha)
+
+
+def check_batch(function, arguments):
+    """`function` gives `_fit_and_slope` for a batch of 8, with no word between the devices."""
+    program = jax.jit(function).lower(*arguments).compile()
+    assert not re.search("all-gather|all-to-all|all-reduce|collective-permute", program.as_text())
+    results = program(*arguments)
+    assert all(result.sharding.shard_shape(result.shape)[0] == 2 for result in results)
+    shapes = (8, 20, 5), (8, 20), (8,)
+    problems = map(np.broadcast_to, jax.device_get(arguments), shapes)
+    for X, y, alpha, slope, coef in zip(*problems, *jax.device_get(results), strict=True):
+        exact, nearby = (oracles.exact_lasso(X, y, a)[0] for a in (alpha, alpha + 1e-6))
+        oracles.assert_coef_close(X, coef, exact)
+        np.testing.assert_allclose(slope, (nearby - exact).sum() / 1e-6, rtol=1e-4, atol=1e-6)
+
+
+def check_batches():
+    Xs, ys = map(np.stack, zip(*(simulated(20, 5, seed) for seed in range(8)), strict=True))
+    alphas, by_element = np.linspace(0.05, 0.4, 8), jax.P("data")
+
+    data_sets = [sharded(x, by_element, AxisType.Explicit) for x in (Xs, ys)]
+    with jax.set_mesh(data_sets[0].sharding.mesh):
+        check_batch(jax.vmap(_fit_and_slope, (0, 0, None)), (*data_sets, 0.1))
+    replicated = sharded(Xs[0], jax.P())
+    over_alphas = jax.vmap(_fit_and_slope, (None, None, 0))
+    check_batch(over_alphas, (replicated, ys[0], sharded(alphas, by_element)))
+
+    # Only the alphas differ between devices, so every loop starts partly from constants.
+    alphas = sharded(alphas, by_element, AxisType.Explicit)
+    by_hand = jax.shard_map(over_alphas, mesh=alphas.sharding.mesh, out_specs=by_element)
+    check_batch(by_hand, (Xs[0], ys[0], alphas))
+
+
 def check_tall_by_rows():
     check((200, 24), BY_ROWS, AxisType.Explicit, adaptive=True)
 
@@ -75,6 +114,7 @@ def on_four_devices():
     check((200, 24), BY_COLUMNS, AxisType.Auto, adaptive=False)
     check_estimator()
     check_classes()
+    check_batches()
 
 
 def as_one_of_two_processes(address, process):
