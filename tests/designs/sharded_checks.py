@@ -90,8 +90,9 @@ def check_batches():
     alphas, by_element = np.linspace(0.05, 0.4, 8), jax.P("data")
 
     data_sets = [sharded(x, by_element, AxisType.Explicit) for x in (Xs, ys)]
-    with jax.set_mesh(data_sets[0].sharding.mesh):
-        check_batch(jax.vmap(_fit_and_slope, (0, 0, None)), (*data_sets, 0.1))
+    # JAX cannot give a sharded batch of gradients for a value that is not on the mesh.
+    alpha = sharded(np.array(0.1), jax.P(), AxisType.Explicit)
+    check_batch(jax.vmap(_fit_and_slope, (0, 0, None)), (*data_sets, alpha))
     replicated = sharded(Xs[0], jax.P())
     over_alphas = jax.vmap(_fit_and_slope, (None, None, 0))
     check_batch(over_alphas, (replicated, ys[0], sharded(alphas, by_element)))
