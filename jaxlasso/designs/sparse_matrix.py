@@ -11,6 +11,7 @@ import scipy.sparse
 from jax import lax
 
 from jaxlasso.backend.arrays import exact_numerics
+from jaxlasso.backend.sharding import varying_with
 from jaxlasso.backend.types import Array, pytree, static
 from jaxlasso.designs.chunks import Chunks
 from jaxlasso.designs.host_sparse import HostSparse, require_room_for_columns
@@ -109,7 +110,7 @@ class SparseMatrix:
             chunks.starts[index],
             chunks.starts[index + 1],
             lambda chunk, column: column.at[chunks.positions[chunk]].add(chunks.values[chunk]),
-            jnp.zeros(self.shape[0], self.dtype),
+            varying_with(jnp.zeros(self.shape[0], self.dtype), chunks, index),
         )
 
     def _with_values(self, row_values: Array, column_values: Array) -> Self:
@@ -124,6 +125,8 @@ class SparseMatrix:
 @exact_numerics
 def _from_entries(values: Array, indices: Array, shape: tuple[int, int]) -> SparseMatrix:
     n_rows, n_columns = shape
+    # An exported program holds a closed-over matrix as constants, which XLA would sort, slowly.
+    values, indices = lax.optimization_barrier((values, indices))
     # One padding entry, so that an empty matrix needs no special case.
     values = jnp.append(values, jnp.zeros(1, values.dtype))
     values = values.astype(jnp.result_type(values, float))
