@@ -14,16 +14,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax import lax
 
 from jaxlasso.api.building_blocks import soft_threshold
-from jaxlasso.backend.arrays import divide, exact_numerics, root
+from jaxlasso.backend.arrays import exact_numerics
+from jaxlasso.objective.groups import shrink_groups
 
 __all__ = ["ProximalState", "proximal_adam", "proximal_sgd"]
-
-# For a group's norm after shrinking. These reach float64's precision even if its coordinates'
-# step lengths span 12 orders of magnitude.
-_NEWTON_STEPS = 12
 
 
 class ProximalState(NamedTuple):
@@ -122,30 +118,13 @@ def _axes_within_groups(group_axis: int | None, shape: tuple[int, ...]) -> tuple
     return tuple(axis for axis in range(len(shape)) if axis != group_axis % len(shape))
 
 
-def _shrink_groups(z: Any, threshold: Any, weight: Any, within: tuple[int, ...]) -> Any:
-    """The proximal step of `sqrt(size) * norm(weight * w)`, with a `threshold` for each entry.
-
-    Shrinking a group by one factor would be right only for equal thresholds. With `r` the norm of
-    `weight * w`, each entry is `z * r / (r + t)`, for `t = sqrt(size) * threshold * weight**2`.
-    So `r` is 0, or the root of `1 / norm(weight * z / (r + t)) = 1`. That function is concave, so
-    Newton's method rises to the root from a lower bound (Moré and Sorensen 1983).
-    """
+def _shrink_slices(z: Any, length: Any, weight: Any, within: tuple[int, ...]) -> Any:
+    """The proximal step of `sqrt(size) * norm(weight * w)`, with a `length` for each entry."""
     z, is_held = z.astype(jnp.promote_types(z.dtype, jnp.float32)), jnp.isinf(weight)
     z, weight = jnp.where(is_held, 0, z), jnp.where(is_held, 0, weight).astype(z.dtype)
     size = math.prod(z.shape[axis] for axis in within)
-    t = jnp.broadcast_to(size**0.5 * threshold * weight**2, z.shape).astype(z.dtype)
-    weighted = weight * z
-    total = functools.partial(jnp.sum, axis=within, keepdims=True)
-    most = functools.partial(jnp.max, axis=within, keepdims=True, initial=0)
-
-    def newton_step(_: Any, r: Any) -> Any:
-        squares = divide(weighted, r + t) ** 2
-        rise = (root(total(squares)) - 1) * total(squares)
-        return jnp.maximum(r + divide(rise, total(divide(squares, r + t))), 0)
-
-    bound = jnp.maximum(most(abs(weighted) - t), root(total(weighted**2)) - most(t))
-    r = lax.fori_loop(0, _NEWTON_STEPS, newton_step, bound)
-    return z * divide(r, r + t, otherwise=1)
+    sums = functools.partial(jnp.sum, axis=within, keepdims=True)
+    return shrink_groups(z, size**0.5 * weight, jnp.asarray(length, z.dtype), sums)
 
 
 def _proximal(
@@ -182,7 +161,7 @@ def _proximal(
             unweighted = rate * strength * stretch
             threshold = jnp.where(jnp.isinf(weight), jnp.inf, unweighted * weight)
             if within := _axes_within_groups(axis, jnp.shape(param)):
-                shrunk = _shrink_groups(param + moved, unweighted, weight, within)
+                shrunk = _shrink_slices(param + moved, unweighted, weight, within)
             else:
                 shrunk = soft_threshold(param + moved, threshold)
             return jnp.where(threshold == 0, moved, shrunk - param).astype(jnp.result_type(param))

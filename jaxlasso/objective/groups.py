@@ -5,6 +5,7 @@ group, since they carry each column's scale. A group stays at 0 while the norm o
 `correlation / thresholds`, its *strength*, is at most 1.
 """
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -128,13 +129,9 @@ class GroupPenalty(Penalty):
         return divide(self.thresholds * across, self.radii(coef)) + self.curvature
 
     def prox(self, pull: Array, curvature: Any, feature: Any = ...) -> Array:
-        xp, slopes = namespace(pull), curvature + self.curvature
-        thresholds, pull = xp.where(self.excluded, 1, self.thresholds), pull * ~self.excluded
-        enters = (self._strength(pull) > 1) & (thresholds > 0)
-        terms = thresholds * pull * enters, thresholds * thresholds + ~enters, slopes
-        radii = _radii_after_prox(self.groups, *terms)
-        shrunk = pull * radii / (slopes * radii + terms[1])
-        return xp.where(thresholds > 0, shrunk, pull / slopes)
+        slopes, allowed = curvature + self.curvature, ~self.excluded
+        z = pull * allowed / slopes
+        return shrink_groups(z, self.thresholds * allowed, 1 / slopes, self.groups.sums)
 
     def pull(self, correlation: Array) -> Array:
         joint = self.thresholds * self._strength(correlation)
@@ -176,28 +173,30 @@ class GroupPenalty(Penalty):
         return gap + total(divide(error**2, 2 * self.ridges))
 
 
-def _radii_after_prox(groups: Groups, pulls: Array, offsets: Array, slopes: Any) -> Array:
-    """Those at which `pulls / (slopes * radius + offsets)` has unit norm, or 0 with no pull.
+def shrink_groups(z: Array, weights: Any, lengths: Any, sums: Callable[[Array], Array]) -> Array:
+    """The proximal step from `z` of each group's `norm(weights * w)`.
 
-    The inverse of that norm is concave and nearly straight, so Newton's steps on it rise to the
-    root (Moré and Sorensen 1983). With equal thresholds, the first is exact.
+    Each entry has a step length of its own. `sums` gives each entry the sum over its group.
+
+    With `r` the norm after the step, an entry is `z * r / (r + lengths * weights**2)`. So `r` is 0,
+    or the root of a concave and nearly straight function, to which Newton's steps rise (Moré and
+    Sorensen 1983). With equal weights and lengths, the first is exact.
     """
+    xp, terms = namespace(z), (weights * z, lengths * weights * weights)
 
-    def newton(radii: Array, pulls: Array, offsets: Array, slopes: Any) -> tuple[Array, Array]:
-        denominators = slopes * radii + offsets
-        direction = pulls / denominators
-        norms = groups.norms(direction)
-        rates = groups.sums(divide(direction, norms) ** 2 * slopes / denominators)
-        return radii + divide(norms - 1, rates), norms.max() - 1
+    def newton(radii: Any, weighted: Array, offsets: Array) -> tuple[Array, Array]:
+        direction = divide(weighted, radii + offsets)
+        norms = root(sums(direction * direction))
+        rates = sums(divide(divide(direction, norms) ** 2, radii + offsets))
+        return xp.maximum(radii + divide(norms - 1, rates), 0), norms.max(initial=0) - 1
 
-    terms = pulls, offsets, slopes
-    fixed = lax.stop_gradient(terms) if is_traced(pulls) else terms
+    fixed = lax.stop_gradient(terms) if is_traced(z) or is_traced(terms[1]) else terms
     radii, *_ = while_loop(
-        lambda run: (run[1] > epsilon(pulls.dtype) ** 0.5) & (run[2] < _MAX_PROX_STEPS),
+        lambda run: (run[1] > epsilon(z.dtype) ** 0.5) & (run[2] < _MAX_PROX_STEPS),
         lambda run: (*newton(run[0], *fixed), run[2] + 1),
-        (*newton(0 * fixed[0], *fixed), np.int32(0)),
+        (*newton(0, *fixed), np.int32(0)),
     )
-    if not is_traced(pulls):
-        return radii
-    # Two steps from a root leave it there, with its first three derivatives.
-    return newton(newton(radii, *terms)[0], *terms)[0]
+    if fixed is not terms:
+        # Two steps from a root leave it there, with its first three derivatives.
+        radii = newton(newton(radii, *terms)[0], *terms)[0]
+    return z * divide(radii, radii + terms[1], otherwise=1)

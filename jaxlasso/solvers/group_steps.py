@@ -161,8 +161,8 @@ class Descent(NamedTuple):
 
     @property
     def error(self) -> Array:
-        """What the steps that would follow add up to."""
-        return _SLOW / (1 - _SLOW) * self.length
+        """What the steps that would follow add up to, and at least the imbalance."""
+        return namespace(self.coef).maximum(_SLOW / (1 - _SLOW) * self.length, self.unbalanced)
 
 
 def descend(goal: Goal, systems: Systems, is_wanted: Any = np.True_) -> Descent:
