@@ -1,0 +1,145 @@
+"""A function that the user wrote, as a pytree of the arrays that it closes over.
+
+The function is traced when it is given. Those arrays then pass through `jit`, `vmap` and the
+derivative rules as the data does.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import jax
+import jax.extend.core
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlasso.backend.arrays import exact_numerics, on_host
+from jaxlasso.backend.types import Array, pytree, static
+
+
+def nested_jaxprs(jaxpr: Any) -> Iterator[Any]:
+    """`jaxpr`, and those of its loops, branches and calls, at any depth."""
+    yield jaxpr
+    for inner in jax.extend.core.subjaxprs(jaxpr):
+        yield from nested_jaxprs(inner)
+
+
+def _is_told_by_text(jaxpr: Any) -> bool:
+    """Whether it holds nothing that printing leaves out: an array, or a rule written in Python."""
+    _, *inner = parts = list(nested_jaxprs(jaxpr))
+    equations = [equation for part in parts for equation in part.eqns]
+    operands = (operand for equation in equations for operand in equation.invars)
+    return not (
+        any(part.consts for part in inner)
+        or any(isinstance(x, jax.extend.core.Literal) and np.ndim(x.val) for x in operands)
+        or any("custom" in e.primitive.name or "callback" in e.primitive.name for e in equations)
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Program:
+    """The function for one type. Equal to another if one compilation serves both."""
+
+    dtype: np.dtype
+    text: str
+    positions: tuple[int, ...]
+    """Where each of its constants is among the closure's."""
+    function_id: int | None
+    """None where the text tells all, so that a new lambda for each call compiles nothing."""
+    function: Any = dataclasses.field(compare=False)
+    """Held so that no other function gets its id."""
+    jaxpr: Any = dataclasses.field(compare=False)
+
+
+@pytree
+class Closure:
+    """A function of arrays of one shape and type, with one result."""
+
+    constants: list
+    """Each is here once, whichever programs use it, so that it has one derivative."""
+    programs: tuple[_Program, ...] = static()
+    """For float64, and then perhaps for float32."""
+    result: Any = static()
+    """The shape and type of what it returns for float64."""
+
+    @classmethod
+    def of(
+        cls, function: Callable[..., Any], shapes: Sequence[tuple[int, ...]], in_float32: bool
+    ) -> Self:
+        """Solves use float64. With x64 off, or if `in_float32`, it is traced for float32 too."""
+        constants: list = []
+        with jax.enable_x64(True):
+            wide, result = _traced(function, shapes, np.float64, constants)
+        if not (in_float32 or jax.dtypes.canonicalize_dtype(float) == np.float32):
+            return cls(constants, (wide,), result)
+        return cls(constants, (wide, _traced(function, shapes, np.float32, constants)[0]), result)
+
+    @property
+    def has_float32(self) -> bool:
+        return len(self.programs) > 1
+
+    def __call__(self, *arguments: Array) -> Array:
+        """The result, in the type of the arguments."""
+        dtype = arguments[0].dtype
+        program = self.programs[-1 if dtype == np.float32 else 0]
+        constants = [
+            _restored(self.constants[position], variable.aval.dtype)
+            for position, variable in zip(program.positions, program.jaxpr.constvars, strict=True)
+        ]
+        typed = (argument.astype(program.dtype) for argument in arguments)
+        return jax.core.eval_jaxpr(program.jaxpr, constants, *typed)[0].astype(dtype)
+
+
+def _traced(
+    function: Callable[..., Any], shapes: Sequence[tuple[int, ...]], dtype: Any, constants: list
+) -> tuple[_Program, Any]:
+    """The program and its result's shape. What `constants` lacks is appended to it."""
+    arguments = (jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)
+    # A new lambda, since JAX would not trace a function that it has seen before.
+    closed, result = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)
+    earlier, positions = list(constants), []
+    for constant in map(_stored, closed.consts):
+        found = (i for i, other in enumerate(earlier) if _is_same(other, constant))
+        positions.append(next(found, len(constants)))
+        if positions[-1] == len(constants):
+            constants.append(constant)
+    identity = (None, None) if _is_told_by_text(closed.jaxpr) else (id(function), function)
+    text = str(closed.jaxpr)
+    return _Program(np.dtype(dtype), text, tuple(positions), *identity, closed.jaxpr), result
+
+
+def _is_same(wide: Array, narrow: Array) -> bool:
+    """With x64 off, JAX has rounded a NumPy array by the time that it is a constant."""
+    if on_host(wide) and on_host(narrow) and wide.dtype.kind == narrow.dtype.kind:
+        return np.array_equal(wide.astype(narrow.dtype), narrow, equal_nan=True)
+    return wide is narrow
+
+
+def _is_key(dtype: Any) -> bool:
+    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+
+
+def _stored(constant: Any) -> Array:
+    """An array of numbers, which is what the leaves of the data are taken to be."""
+    if not isinstance(constant, jax.Array):
+        return np.asarray(constant)
+    return jax.random.key_data(constant) if _is_key(constant.dtype) else constant
+
+
+def _restored(constant: Array, dtype: Any) -> Array:
+    if _is_key(dtype):
+        return jax.random.wrap_key_data(jnp.asarray(constant), dtype=dtype)
+    return jnp.asarray(constant, dtype)
+
+
+def on_either_backend(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method written in JAX, compiled. It returns NumPy arrays if its first argument is one."""
+    compiled = jax.jit(exact_numerics(method))
+
+    @functools.wraps(method)
+    def call(self: Any, array: Array, *others: Any) -> Any:
+        result = compiled(self, array, *others)
+        return jax.tree.map(np.asarray, result) if on_host(array) else result
+
+    return call
