@@ -229,3 +229,22 @@ class RowDesign(Design):
     @property
     def n_rows(self) -> int:
         return len(self.weights)
+
+
+@pytree
+class UncentredDesign(RowDesign):
+    """An `X` that has `times` and `transposed_times`, with centring and scaling folded in."""
+
+    X: Any
+    remainder: PerFeature
+    """What is still to be subtracted from each of its columns."""
+
+    def apply(self, coef: Array) -> Array:
+        slopes = coef * self.scaling.inverse_norm
+        return self.X.times(slopes) - (slopes @ self.remainder)[..., None]
+
+    def correlate(self, residual: Array) -> Array:
+        products = self.X.transposed_times(residual * self.weights)
+        products -= (residual @ self.weights)[..., None] * self.remainder
+        products *= self.scaling.inverse_norm
+        return products

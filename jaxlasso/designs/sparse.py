@@ -7,8 +7,8 @@ import numpy as np
 from jaxlasso.backend.arrays import huge, namespace
 from jaxlasso.backend.indexing import take
 from jaxlasso.backend.reductions import largest
-from jaxlasso.backend.types import Array, PerFeature, abs, pytree
-from jaxlasso.designs.base import Columns, Design, RowDesign, Scaling
+from jaxlasso.backend.types import Array, abs, pytree
+from jaxlasso.designs.base import Columns, Design, Scaling, UncentredDesign
 from jaxlasso.designs.chunks import ColumnSubset
 from jaxlasso.designs.host_sparse import HostSparse
 from jaxlasso.designs.sparse_matrix import SparseMatrix
@@ -33,12 +33,8 @@ _MIN_SUBSET_ENTRIES = 2**16
 
 
 @pytree
-class SparseDesign(RowDesign):
-    """A sparse matrix, with centring and scaling folded into each product."""
-
-    X: Any
-    remainder: PerFeature
-    """What is still to be subtracted from each stored column."""
+class SparseDesign(UncentredDesign):
+    """A sparse matrix, whose columns can be read one by one."""
 
     @property
     def gram_limit(self) -> int:
@@ -48,16 +44,6 @@ class SparseDesign(RowDesign):
     @property
     def _is_well_filled(self) -> bool:
         return self.X.size > _DENSE_SHARE * self.X.shape[0] * self.X.shape[1]
-
-    def apply(self, coef: Array) -> Array:
-        slopes = coef * self.scaling.inverse_norm
-        return self.X.times(slopes) - (slopes @ self.remainder)[..., None]
-
-    def correlate(self, residual: Array) -> Array:
-        products = self.X.transposed_times(residual * self.weights)
-        products -= (residual @ self.weights)[..., None] * self.remainder
-        products *= self.scaling.inverse_norm
-        return products
 
     def coordinate(self, feature: Array, residual: Array) -> tuple[Array, Array]:
         column = self.X.column(feature) - self.remainder[feature]
