@@ -17,6 +17,7 @@ from jaxlasso.api.building_blocks import (
 )
 from jaxlasso.api.lasso import alpha_max, lasso_path, solve_lasso, solve_ridge
 from jaxlasso.api.solution import AdaptiveSolution, Solution
+from jaxlasso.designs.linear_function import Operator
 from jaxlasso.designs.moments import Moments
 from jaxlasso.designs.sparse_matrix import SparseMatrix
 from jaxlasso.inference.debiased import debiased_inference
@@ -63,6 +64,7 @@ __all__ = [
     "LassoClassifierCV",
     "LassoIC",
     "Moments",
+    "Operator",
     "Problem",
     "Solution",
     "SparseMatrix",

@@ -193,4 +193,6 @@ def moments(X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Mom
         >>> solve_lasso(first.merge(second), None, 1.0).coef.tolist()
         [2.0]
     """
-    return call(_moments, Inputs.of(X, y, sample_weight))
+    inputs = Inputs.of(X, y, sample_weight)
+    inputs.require_columns("moments")
+    return call(_moments, inputs)

@@ -19,6 +19,7 @@ from jaxlasso.designs.base import centre
 from jaxlasso.designs.entries import require_numbers
 from jaxlasso.designs.forms import Matrix
 from jaxlasso.designs.host_sparse import HostSparse
+from jaxlasso.designs.linear_function import Operator
 from jaxlasso.designs.mapped import is_integer_map
 from jaxlasso.designs.moments import Moments
 from jaxlasso.designs.sparse_matrix import SparseMatrix
@@ -39,10 +40,14 @@ MOMENTS_NEED_SQUARED_ERROR = (
 
 
 def as_matrix(X: Any) -> Matrix:
-    """Any supported form of `X`, as a 2-D array, one of the two sparse classes, or `Moments`."""
+    """Any supported form of `X`, as a 2-D array or one of the other kinds of `Matrix`."""
     # Every pure function that takes data begins here.
     require_unforked()
     if isinstance(X, SparseMatrix | Moments):
+        return X
+    if isinstance(X, Operator):
+        if X.needs_x64 and jax.dtypes.canonicalize_dtype(float) == np.float32:
+            raise ValueError("This Operator was built with x64 on. Build it again with x64 off.")
         return X
     if scipy.sparse.issparse(X):
         return HostSparse.of(X, X.dtype if X.dtype in (np.float32, np.float64) else float)
@@ -137,6 +142,14 @@ class Inputs:
         """Those that hold `X`, unless NumPy can read it where it is."""
         return forms.devices_of(self.X)
 
+    def require_columns(self, reader: str) -> None:
+        """Refuse an `Operator`, for a `reader` that needs more than products."""
+        if isinstance(self.X, Operator):
+            raise ValueError(
+                f"{reader} needs every column of X, which an Operator does not give. If they fit "
+                "in memory, pass the matrix: jax.jacfwd(function)(jnp.zeros(n_features))."
+            )
+
     def for_numpy(self) -> Self:
         return replace(self._with_rows(np.asarray), X=forms.for_numpy(self.X))
 
@@ -174,6 +187,11 @@ class Inputs:
     def prepared_for(self, model: Model, control: Control, n_fits: float = 1) -> Data:
         adaptation = model.adaptation
         pilot = adaptation and adaptation.pilot
+        if pilot and isinstance(self.X, Operator):
+            raise ValueError(
+                f'pilot="{pilot}" standardises every column, which an Operator cannot. Pass '
+                "coefficients, such as pilot=solve_ridge(X, y, alpha).coef."
+            )
         known_size = self.y is not None and model.penalty.weights is None
         if (
             pilot == "ols"

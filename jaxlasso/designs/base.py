@@ -1,7 +1,8 @@
 """The interface through which every solver reaches `X`.
 
 Solvers see the matrix `Z = (X - offset) / norm`, whose columns have a weighted mean square of 1
-(or 0, if constant), and coefficients on that scale. Arrays may have leading batch axes.
+(or 0, if constant; for an `Operator`, only about 1), and coefficients on that scale. Arrays may
+have leading batch axes.
 """
 
 from typing import Any, ClassVar, Protocol, Self
@@ -26,8 +27,8 @@ class Scaling:
     offset: PerFeature
     norm: PerFeature
     inverse_norm: PerFeature
-    spread: PerFeature
-    """What `standardize=True` divides by: the standard deviation, or the norm where that is 0."""
+    known_spread: PerFeature | None
+    """None for an `Operator`, whose `norm` is only an estimate."""
 
     @classmethod
     def of(cls, mean: Array, variance: Array, fit_intercept: bool) -> Self:
@@ -37,6 +38,16 @@ class Scaling:
             return cls(mean, spread, divide(1, spread), spread)
         norm = root(variance + mean**2)
         return cls(xp.zeros_like(mean), norm, divide(1, norm), xp.where(spread > 0, spread, norm))
+
+    @property
+    def spread(self) -> Array:
+        """What `standardize=True` divides by: the standard deviation, or the norm if that is 0."""
+        if self.known_spread is None:
+            raise ValueError(
+                "standardize=True needs the standard deviation of every column, which an Operator "
+                "does not give. If you know them, pass them as penalty_weights."
+            )
+        return self.known_spread
 
     def subset(self, features: Array) -> Self:
         return type(self)(*(take(values, features) for values in vars(self).values()))

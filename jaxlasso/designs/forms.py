@@ -11,6 +11,7 @@ from jaxlasso.backend.arrays import divide, is_traced, namespace, on_host
 from jaxlasso.backend.blocks import sum_over_blocks
 from jaxlasso.backend.types import Array, replace
 from jaxlasso.designs.host_sparse import HostSparse
+from jaxlasso.designs.linear_function import Operator
 from jaxlasso.designs.mapped import holds_integers, is_integer_map, product_in_blocks
 from jaxlasso.designs.moments import Moments
 from jaxlasso.designs.sparse import Sparse
@@ -19,9 +20,9 @@ from jaxlasso.designs.statistics import finite_where_ignored
 from jaxlasso.designs.streaming import batches
 
 type Matrix = Any
-"""A dense array, a `SparseMatrix`, a `HostSparse`, or `Moments`."""
+"""A dense array, a `SparseMatrix`, a `HostSparse`, an `Operator`, or `Moments`."""
 
-# Predictions that the host holds at once when it scores a sparse path.
+# Predictions that the host holds at once when it scores a path by products.
 _MAX_PREDICTIONS = 2**21
 # Rows that are scored together, so that a path's coefficients are read for many at once.
 _SCORED_ROWS = 256
@@ -29,6 +30,8 @@ _SCORED_ROWS = 256
 
 def devices_of(X: Matrix) -> set:
     """The devices that hold `X`: none if it is in the memory that NumPy reads."""
+    if isinstance(X, Operator):
+        return set().union(*map(devices_of, jax.tree.leaves(X)))
     array = X if isinstance(X, np.ndarray | jax.Array) else jax.tree_util.tree_leaves(X)[0]
     if not isinstance(array, jax.Array):
         return set()
@@ -63,6 +66,9 @@ def for_numpy(X: Matrix) -> Matrix:
         return X if X.dtype == np.float64 else X.map(lambda values: values.astype(float))
     if isinstance(X, Moments):
         return jax.tree.map(np.asarray, X)
+    if isinstance(X, Operator):
+        # Its products are compiled, and each would copy a NumPy array again.
+        return jax.device_put(X)
     if is_integer_map(X):
         return X
     X = np.asarray(X)
@@ -81,7 +87,7 @@ def in_floats(X: Matrix, dtype: Any) -> Matrix:
     if isinstance(X, Moments):
         # The covariances' type tells how many digits all of them have.
         return replace(jax.tree.map(lambda x: x.astype(dtype, copy=False), X), xx=X.xx)
-    if X.dtype in (np.float32, np.float64) or is_integer_map(X):
+    if X.dtype in (np.float32, np.float64) or is_integer_map(X) or isinstance(X, Operator):
         return X
     exact = np.float32 if X.dtype.itemsize <= 2 else dtype
     return X.map(lambda values: values.astype(exact)) if isinstance(X, Sparse) else X.astype(exact)
@@ -90,7 +96,8 @@ def in_floats(X: Matrix, dtype: Any) -> Matrix:
 def linear_prediction(X: Matrix, coef: Array, intercept: Array) -> Array:
     if holds_integers(X):
         return product_in_blocks(coef, X.T) + intercept[..., None]
-    return (X.times(coef) if isinstance(X, Sparse) else coef @ X.T) + intercept[..., None]
+    products = X.times(coef) if isinstance(X, Sparse | Operator) else coef @ X.T
+    return products + intercept[..., None]
 
 
 def mean_squared_error(
@@ -107,8 +114,8 @@ def mean_squared_error(
         return divide(sum(squares, 0 * intercept), weights.sum())
     if on_host(X) and not weights.all():
         X, y, weights = (x[weights != 0] for x in (X, y, weights))
-    if isinstance(X, Sparse):
-        return divide(_sparse_squares(X, y, weights, coef, intercept), weights.sum())
+    if isinstance(X, Sparse | Operator):
+        return divide(_squares_by_products(X, y, weights, coef, intercept), weights.sum())
     if not len(y):
         return 0 * intercept
     squares = sum_over_blocks(_squares, X, (y, weights), (coef, intercept), size=_SCORED_ROWS)
@@ -119,7 +126,9 @@ def _squares(X: Matrix, y: Array, weights: Array, coef: Array, intercept: Array)
     return finite_where_ignored(y - linear_prediction(X, coef, intercept), weights) ** 2 @ weights
 
 
-def _sparse_squares(X: Sparse, y: Array, weights: Array, coef: Array, intercept: Array) -> Array:
+def _squares_by_products(
+    X: Sparse | Operator, y: Array, weights: Array, coef: Array, intercept: Array
+) -> Array:
     if not on_host(coef) or coef.ndim == 1:
         return _squares(X, y, weights, coef, intercept)
     # Few columns ever enter a path. The others count only if they hold a NaN.

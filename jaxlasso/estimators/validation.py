@@ -17,6 +17,7 @@ from jaxlasso.backend.types import Array
 from jaxlasso.designs.entries import require_numbers
 from jaxlasso.designs.forms import devices_of
 from jaxlasso.designs.host_sparse import HostSparse
+from jaxlasso.designs.linear_function import Operator
 from jaxlasso.designs.mapped import is_integer_map
 from jaxlasso.designs.moments import Moments, moments_of
 from jaxlasso.designs.streaming import moments_in_batches
@@ -111,6 +112,11 @@ def _checked_matrix(estimator: Any, X: Any, *, reset: bool, keep_mapped: bool) -
         estimator.n_features_in_ = X.shape[1]
         return X
     stays = is_on_device(X) or is_integer_map(X) or (keep_mapped and isinstance(X, np.memmap))
+    if isinstance(X, Operator):
+        raise ValueError(
+            f"{type(estimator).__name__} takes arrays, and not an Operator. Use the functions: "
+            "solve_lasso, lasso_path, cross_validate and Solution.predict."
+        )
     if not (ready or isinstance(X, jax.Array) or scipy.sparse.issparse(X)):
         require_numbers("X", X, type(estimator).__name__)
     return validate_data(

@@ -204,6 +204,7 @@ def debiased_inference(
         [True, False]
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
+    inputs.require_columns("debiased_inference")
     require_inference_for(inputs.family)
     options = penalty_weights, fit_intercept, level, max_selected
     return call(debias_selected, inputs, request_from(inputs.n_features, coef, *options))

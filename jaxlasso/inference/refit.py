@@ -103,6 +103,7 @@ def refit_inference(
         [0.141, nan]
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
+    inputs.require_columns("refit_inference")
     require_inference_for(inputs.family)
     request = request_from(inputs.n_features, selected, None, fit_intercept, level, max_selected)
     return call(refit_selected, inputs, request)

@@ -11,7 +11,9 @@ from jaxlasso.backend.types import Array, Scalar, pytree, replace, static
 from jaxlasso.designs.base import Design, RowDesign, Scaling, centre
 from jaxlasso.designs.dense import DenseDesign
 from jaxlasso.designs.forms import Matrix
+from jaxlasso.designs.linear_function import Operator
 from jaxlasso.designs.moments import Moments, gram_design
+from jaxlasso.designs.operator import operator_design
 from jaxlasso.designs.per_class import PerClassDesign
 from jaxlasso.designs.sparse import Sparse, sparse_design
 from jaxlasso.designs.statistics import column_statistics, finite_where_ignored
@@ -118,8 +120,12 @@ def _design_of(
     X: Matrix, residual: Array, weights: Array, fit_intercept: bool, weighted: bool
 ) -> tuple[Design, Array]:
     """The design, and its correlation with a residual."""
+    design: Design
     if isinstance(X, Sparse):
         design = sparse_design(X, weights, fit_intercept, weighted)
+        return design, design.correlate(residual)
+    if isinstance(X, Operator):
+        design = operator_design(X, weights, fit_intercept)
         return design, design.correlate(residual)
     columns = column_statistics(X, residual, weights, weighted)
     scaling = Scaling.of(columns.mean, columns.variance, fit_intercept)

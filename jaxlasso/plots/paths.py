@@ -67,6 +67,7 @@ def _alpha_axes(ax: Axes, alphas: np.ndarray, sizes: np.ndarray) -> None:
 
 def _column_std(X: Any, n_features: int) -> np.ndarray:
     inputs = Inputs.of(X, None if isinstance(X, Moments) else np.zeros(np.shape(X)[0]), None)
+    inputs.require_columns("A plot in standardised units")
     if inputs.n_features != n_features:
         raise ValueError(f"X has {inputs.n_features} columns, but the path {n_features}.")
     return np.asarray(call(_spread, inputs))
