@@ -5,6 +5,7 @@ no answer depends on those, so they are estimated: a column's product with rando
 variance 1 has its squared norm as its variance.
 """
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -24,15 +25,18 @@ _PROBE_PAIRS = 16
 _HEADROOM = 1.25
 # A column whose products are within this factor of their own rounding error is 0, or constant.
 _NOISE_MARGIN = 32
-# Each row of a Gram matrix costs two products. Past this many, FISTA's are better spent.
-_GRAM_LIMIT = 512
+# A Gram matrix costs two products a row, and a solve without one may take tens for each feature if
+# they overlap much. So it may have this many entries for each row and column, within these sizes.
+_GRAM_SHARE = 32
+_LEAST_GRAM = 512
+_MOST_GRAM = 4096
 
 
 @pytree
 class OperatorDesign(UncentredDesign):
     @property
     def gram_limit(self) -> int:
-        return _GRAM_LIMIT
+        return min(max(math.isqrt(_GRAM_SHARE * sum(self.X.shape)), _LEAST_GRAM), _MOST_GRAM)
 
     def coordinate(self, feature: Array, residual: Array) -> tuple[Array, Array]:
         raise ValueError(
