@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlasso.backend.arrays import as_type, divide, namespace, root
 from jaxlasso.backend.flow import stack_map
-from jaxlasso.backend.indexing import spread_out, take
+from jaxlasso.backend.indexing import added_up, take
 from jaxlasso.backend.reductions import dot
 from jaxlasso.backend.types import Array, PerFeature, PerRow, pytree, static
 from jaxlasso.designs.preconditioners import Diagonal, Preconditioner
@@ -224,7 +224,8 @@ class IndexedColumns:
         return self.design.weights
 
     def apply(self, coef: Array) -> Array:
-        return self.design.apply(spread_out(coef, self.features, self.n_features))
+        # A multinomial's working set holds a column once for each class that uses it.
+        return self.design.apply(added_up(coef, self.features, self.n_features))
 
     def correlate(self, residual: Array) -> Array:
         return take(self.design.correlate(residual), self.features)

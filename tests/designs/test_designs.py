@@ -10,6 +10,7 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
 
 import jaxlasso as jl
+from jaxlasso.api.inputs import Inputs
 from tests import oracles
 from tests.datasets import fitted, random_options, real, shared_file, simulated
 
@@ -134,6 +135,19 @@ def test_plain_solvers_on_sparse_data(solver):
     X, y = awkward(80, 15)
     model = jl.Lasso(0.03, solver=solver, tol=1e-12).fit(untidy_csc(X), y)
     oracles.assert_coef_close(X, model.coef_, oracles.exact_lasso(X, y, 0.03)[0])
+
+
+def test_a_working_set_may_hold_a_sparse_column_twice():
+    """As the multinomial's does, once for each class."""
+    X, y = simulated(20, 5)
+    matrix = jl.SparseMatrix.from_scipy(scipy.sparse.csr_array(X))
+
+    @jax.jit
+    def fitted(matrix, y):
+        design = Inputs.of(matrix, y, None).prepared(fit_intercept=True).design
+        return design.columns(None, np.array([2, 2, 5])).apply(jax.numpy.array([1.0, 2, 4]))
+
+    np.testing.assert_allclose(fitted(matrix, y), 3 * (X - X.mean(0))[:, 2] / X[:, 2].std())
 
 
 def test_derivatives_in_sparse_values():
