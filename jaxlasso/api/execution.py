@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxlasso.api.derivatives import differentiable
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.backend.arrays import as_type, exact_numerics, is_traced, shareable
+from jaxlasso.backend.arrays import as_type, exact_numerics, is_under_trace, shareable
 from jaxlasso.backend.flow import program
 
 Computation = Callable[..., Any]
@@ -24,8 +24,7 @@ def call(computation: Computation, inputs: Inputs, *args: Any) -> Any:
     """`computation(inputs, *args)` as a pure function, which gives JAX arrays of `inputs.dtype`."""
     x64 = jax.dtypes.canonicalize_dtype(float) == np.float64
     with jax.enable_x64(True):
-        # Inside `jit`, even an operation on constants gives a tracer.
-        if any(map(is_traced, jax.tree.leaves((inputs, args, jax.device_put(False))))):
+        if is_under_trace((inputs, args)):
             copies = jax.tree.map(_own_copy, (inputs.for_jax(), *args))
             return _transformable(computation, x64, *copies)
         result = run_now(computation, inputs, *jax.tree.map(_as_numpy, args))

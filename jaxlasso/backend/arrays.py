@@ -25,6 +25,11 @@ def is_traced(array: Any) -> bool:
     return isinstance(array, jax.core.Tracer)
 
 
+def is_under_trace(tree: Any) -> bool:
+    """Whether work on `tree` would be traced. Inside `jit`, even that on constants is."""
+    return any(map(is_traced, jax.tree.leaves((tree, jax.device_put(False)))))
+
+
 def compiles_for_cpu() -> bool:
     return jax.default_backend() == "cpu"
 

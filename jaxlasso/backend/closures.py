@@ -27,11 +27,11 @@ def nested_jaxprs(jaxpr: Any) -> Iterator[Any]:
 
 def _is_told_by_text(jaxpr: Any) -> bool:
     """Whether it holds nothing that printing leaves out: an array, or a rule written in Python."""
-    _, *inner = parts = list(nested_jaxprs(jaxpr))
+    parts = list(nested_jaxprs(jaxpr))
     equations = [equation for part in parts for equation in part.eqns]
     operands = (operand for equation in equations for operand in equation.invars)
     return not (
-        any(part.consts for part in inner)
+        any(part.consts for part in parts)
         or any(isinstance(x, jax.extend.core.Literal) and np.ndim(x.val) for x in operands)
         or any("custom" in e.primitive.name or "callback" in e.primitive.name for e in equations)
     )
@@ -41,7 +41,6 @@ def _is_told_by_text(jaxpr: Any) -> bool:
 class _Program:
     """The function for one type. Equal to another if one compilation serves both."""
 
-    dtype: np.dtype
     text: str
     positions: tuple[int, ...]
     """Where each of its constants is among the closure's."""
@@ -83,30 +82,42 @@ class Closure:
         """The result, in the type of the arguments."""
         dtype = arguments[0].dtype
         program = self.programs[-1 if dtype == np.float32 else 0]
-        constants = [
-            _restored(self.constants[position], variable.aval.dtype)
-            for position, variable in zip(program.positions, program.jaxpr.constvars, strict=True)
-        ]
-        typed = (argument.astype(program.dtype) for argument in arguments)
-        return jax.core.eval_jaxpr(program.jaxpr, constants, *typed)[0].astype(dtype)
+        operands = *(self.constants[position] for position in program.positions), *arguments
+        jaxpr = program.jaxpr
+        typed = map(_restored, operands, (aval.dtype for aval in jaxpr.in_avals))
+        return jax.core.eval_jaxpr(jaxpr, jaxpr.consts, *typed)[0].astype(dtype)
 
 
 def _traced(
     function: Callable[..., Any], shapes: Sequence[tuple[int, ...]], dtype: Any, constants: list
 ) -> tuple[_Program, Any]:
     """The program and its result's shape. What `constants` lacks is appended to it."""
-    arguments = (jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)
+    arguments = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     # A new lambda, since JAX would not trace a function that it has seen before.
     closed, result = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)
+    jaxpr = _with_constants_as_arguments(closed, arguments)
     earlier, positions = list(constants), []
     for constant in map(_stored, closed.consts):
         found = (i for i, other in enumerate(earlier) if _is_same(other, constant))
         positions.append(next(found, len(constants)))
         if positions[-1] == len(constants):
             constants.append(constant)
-    identity = (None, None) if _is_told_by_text(closed.jaxpr) else (id(function), function)
-    text = str(closed.jaxpr)
-    return _Program(np.dtype(dtype), text, tuple(positions), *identity, closed.jaxpr), result
+    identity = (None, None) if _is_told_by_text(jaxpr) else (id(function), function)
+    return _Program(str(jaxpr), tuple(positions), *identity, jaxpr), result
+
+
+def _with_constants_as_arguments(closed: Any, arguments: list) -> Any:
+    """While any jaxpr holds a NumPy array, JAX gives it that one's type, with x64 on or off."""
+    try:
+        jax.extend.core.check_jaxpr(closed)
+    except TypeError as error:
+        raise ValueError(
+            "The function closes over a 64-bit NumPy array that a jitted function also holds, so "
+            "JAX cannot trace it for both float32 and float64. Convert the array with jnp.asarray."
+        ) from error
+    return jax.make_jaxpr(lambda held, *a: jax.core.eval_jaxpr(closed, held, *a))(
+        [variable.aval for variable in closed.constvars], *arguments
+    )
 
 
 def _is_same(wide: Array, narrow: Array) -> bool:
@@ -123,7 +134,7 @@ def _is_key(dtype: Any) -> bool:
 def _stored(constant: Any) -> Array:
     """An array of numbers, which is what the leaves of the data are taken to be."""
     if not isinstance(constant, jax.Array):
-        return np.asarray(constant)
+        return np.array(constant)
     return jax.random.key_data(constant) if _is_key(constant.dtype) else constant
 
 

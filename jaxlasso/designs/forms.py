@@ -76,6 +76,9 @@ def for_numpy(X: Matrix) -> Matrix:
 
 
 def for_jax(X: Matrix) -> Matrix:
+    if isinstance(X, Operator):
+        # A trace that held one of its NumPy arrays would fix that array's type, even with x64 on.
+        return jax.tree.map(lambda leaf: leaf.view() if on_host(leaf) else leaf, X)
     if is_integer_map(X):
         # JAX reads only the machine's own byte order.
         return X.astype(X.dtype.newbyteorder("="), copy=False)

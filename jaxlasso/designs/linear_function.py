@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlasso.backend.arrays import on_host
+from jaxlasso.backend.arrays import is_under_trace, on_host
 from jaxlasso.backend.closures import Closure, nested_jaxprs
 from jaxlasso.backend.flow import program
 from jaxlasso.backend.types import Array
@@ -52,7 +52,7 @@ class Operator:
 
     Raises:
         ValueError: If the function is not linear, or does not compute in float64. What only its
-            values show, such as a constant term, gives `Status.INVALID` if they are traced.
+            values show, such as a constant term, gives `Status.INVALID` under a trace.
 
     Examples:
         >>> from jaxlasso import solve_lasso
@@ -73,8 +73,8 @@ class Operator:
         self.shape = self._function.result.shape[0], int(n_features)
         with jax.enable_x64(True):
             _require_linear_in_float64.eval_shape(self)  # type: ignore
-            if not isinstance(faults := self.faults(), jax.core.Tracer):
-                for message in np.compress(faults, _FAULTS):
+            if not is_under_trace(self):
+                for message in np.compress(self.faults(), _FAULTS):
                     raise ValueError(str(message))
 
     def tree_flatten(self) -> tuple[tuple[Closure], tuple[int, int]]:
