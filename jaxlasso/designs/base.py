@@ -7,6 +7,7 @@ have leading batch axes.
 
 from typing import Any, ClassVar, Protocol, Self
 
+import jax
 import numpy as np
 
 from jaxlasso.backend.arrays import as_type, divide, namespace, root
@@ -50,7 +51,7 @@ class Scaling:
         return self.known_spread
 
     def subset(self, features: Array) -> Self:
-        return type(self)(*(take(values, features) for values in vars(self).values()))
+        return jax.tree.map(lambda values: take(values, features), self)
 
 
 def centre(y: Array, weights: Array) -> tuple[Array, Array]:
@@ -182,13 +183,15 @@ class Design:
 
     def gram_rows(self, cache: Any, features: Array, slots: Array | None) -> Array:
         """The rows at `slots` of the working set's Gram matrix. None stands for all."""
-        xp = namespace(features)
+        return stack_map(
+            lambda feature: take(self.gram_product(self.unit_coef(feature)), features),
+            take(features, slots),
+        )
 
-        def gram_row(feature: Array) -> Array:
-            unit = xp.arange(self.n_features, dtype="int32") == feature
-            return take(self.gram_product(unit.astype(self.scaling.norm.dtype)), features)
-
-        return stack_map(gram_row, take(features, slots))
+    def unit_coef(self, feature: Array) -> Array:
+        """The coefficients whose fitted values are one column."""
+        norm = self.scaling.norm
+        return (namespace(feature).arange(len(norm), dtype="int32") == feature).astype(norm.dtype)
 
     def columns(self, cache: Any, features: Array) -> Columns:
         """The working set's columns, with products as exact as `apply` and `correlate`."""

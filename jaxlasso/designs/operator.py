@@ -14,6 +14,7 @@ from jax import lax
 
 from jaxlasso.backend.arrays import as_type, divide, namespace
 from jaxlasso.backend.closures import on_either_backend
+from jaxlasso.backend.flow import stack_map
 from jaxlasso.backend.transforms import in_float64
 from jaxlasso.backend.types import Array, pytree
 from jaxlasso.designs.base import Scaling, UncentredDesign
@@ -37,6 +38,10 @@ class OperatorDesign(UncentredDesign):
     @property
     def gram_limit(self) -> int:
         return min(max(math.isqrt(_GRAM_SHARE * sum(self.X.shape)), _LEAST_GRAM), _MOST_GRAM)
+
+    def values(self, cache: Any, features: Array) -> Array:
+        # One at a time, since all their coefficients at once could be as large as X.
+        return stack_map(lambda feature: self.apply(self.unit_coef(feature)), features)
 
     def coordinate(self, feature: Array, residual: Array) -> tuple[Array, Array]:
         raise ValueError(
@@ -77,4 +82,6 @@ def _estimated_norms(X: Operator, given_weights: Array, centred: Array) -> Array
     signal, noise = lax.scan(add_pair, (zeros, zeros), jnp.arange(_PROBE_PAIRS))[0]
     norm = _HEADROOM * jnp.sqrt(signal / (2 * _PROBE_PAIRS))
     norm = jnp.where(signal < _NOISE_MARGIN**2 * noise, 0, norm)
-    return jnp.where(X.faults().any(), np.nan, norm).astype(given_weights.dtype)
+    # The transpose knows nothing of a constant term, even if that is NaN.
+    is_invalid = X.faults().any() | X.times(zeros).any()
+    return jnp.where(is_invalid, np.nan, norm).astype(given_weights.dtype)
