@@ -22,8 +22,6 @@ from jaxlasso.designs.linear_function import Operator, probe
 
 # Each pair costs three products. With 16, a norm is off by 12%, and one in 10^5 by a factor of 2.
 _PROBE_PAIRS = 16
-# Norms are overstated by this factor, because FISTA relies on no column being much longer than 1.
-_HEADROOM = 1.25
 # A column whose products are within this factor of their own rounding error is 0, or constant.
 _NOISE_MARGIN = 32
 # A Gram matrix costs two products a row, and a solve without one may take tens for each feature if
@@ -80,7 +78,7 @@ def _estimated_norms(X: Operator, given_weights: Array, centred: Array) -> Array
 
     zeros = jnp.zeros(X.shape[1])
     signal, noise = lax.scan(add_pair, (zeros, zeros), jnp.arange(_PROBE_PAIRS))[0]
-    norm = _HEADROOM * jnp.sqrt(signal / (2 * _PROBE_PAIRS))
+    norm = jnp.sqrt(signal / (2 * _PROBE_PAIRS))
     norm = jnp.where(signal < _NOISE_MARGIN**2 * noise, 0, norm)
     # The transpose knows nothing of a constant term, even if that is NaN.
     is_invalid = X.faults().any() | X.times(zeros).any()

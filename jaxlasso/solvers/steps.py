@@ -25,6 +25,8 @@ _CURVATURE_MARGIN = 1.25
 _CURVATURE_LEAP = 4
 # Nor does it leave this range around the null model's.
 _CURVATURE_RANGE = 1e12
+# A column's is 1, unless its norm was only estimated.
+_MOST_SQUARED_NORM = 16
 
 
 @pytree
@@ -121,8 +123,9 @@ def step_of_curvature(
 def proximal_gradient_step(objective: Objective, state: Iterate) -> Iterate:
     """A FISTA step (Beck and Teboulle 2009), whose length is found by backtracking."""
     xp, is_quadratic = namespace(state.coef), objective.loss.is_quadratic
-    # Under squared error, no curvature exceeds the number of unit columns.
-    least, most = (1, len(state.coef)) if is_quadratic else (1 / _CURVATURE_RANGE, _CURVATURE_RANGE)
+    # Under squared error, no curvature exceeds the sum of the columns' squared norms.
+    trace = _MOST_SQUARED_NORM * len(state.coef)
+    least, most = (1, trace) if is_quadratic else (1 / _CURVATURE_RANGE, _CURVATURE_RANGE)
 
     def attempt(trial: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
         new, met = step_of_curvature(objective, state, trial[0].curvature)

@@ -222,7 +222,26 @@ def test_very_uneven_columns():
 def test_estimated_norms_are_near_the_true_ones():
     design = Inputs.of(blur(KERNEL, 5000), np.zeros(5000), None).prepared(False).design
     lengths = np.linalg.norm(KERNEL) / 5000**0.5 / design.scaling.norm[2:-2]
-    assert 0.4 < lengths.min() < lengths.max() < 1.6
+    assert 0.5 < lengths.min() < lengths.max() < 2
+
+
+def test_fista_on_a_column_that_is_longer_than_its_estimate():
+    def operator(column):
+        return jl.Operator(lambda coef: column * coef, 1)
+
+    def length(column):
+        design = Inputs.of(operator(column), column, None).prepared(True).design
+        return column.std() / design.scaling.norm[0]
+
+    column = max(np.random.default_rng(0).normal(size=(30, 10)), key=length)
+    assert length(column) > 1.2
+    assert jl.solve_lasso(operator(column), column, 0.01, solver="fista").converged
+
+
+def test_a_mean_that_drowns_a_column_stalls():
+    shifted = X + 1e11 * (np.arange(P) == np.argmax(oracles.exact_lasso(X, Y, ALPHA)[0]))
+    solution = jl.solve_lasso(jl.Operator(lambda coef: shifted @ coef, P), Y, ALPHA, tol=1e-7)
+    assert solution.status == jl.Status.STALLED
 
 
 @pytest.mark.parametrize(
