@@ -182,7 +182,7 @@ def _faults(operator: Operator) -> jax.Array:
     at_zero, fitted = operator.times(0 * coef), operator.times(coef)
     terms = fitted * values, coef * operator.transposed_times(values)
     mismatch = abs(terms[0].sum() - terms[1].sum())
-    is_mistransposed = mismatch > _TRANSPOSE_ERROR * sum(map(jnp.linalg.norm, terms))
+    is_mistransposed = mismatch > _TRANSPOSE_ERROR * sum(abs(term).max() for term in terms)
     drift = 0 if operator.needs_x64 else operator.times(coef.astype("float32")) - fitted
     changes_with_type = jnp.abs(drift).max() > _FLOAT32_ERROR * abs(fitted).max()
     return jnp.stack([(abs(at_zero) > 0).any(), is_mistransposed, changes_with_type])
