@@ -95,6 +95,43 @@ def sparse_scale(tenths):
     )
 
 
+def deconvolution(size, width, how="plain"):
+    """One unknown in a hundred is a spike, under a Gaussian blur of 31 taps and that width."""
+    import jax
+
+    import jaxlasso as jl
+
+    jax.config.update("jax_enable_x64", True)
+    size, rng = int(size), np.random.default_rng(0)
+    kernel = np.exp(-((np.arange(-15, 16) / float(width)) ** 2) / 2)
+    kernel /= np.linalg.norm(kernel)
+    spikes = rng.choice([-1, 1], size) * rng.uniform(1, 3, size) * (rng.random(size) < 0.01)
+    y, alpha = np.convolve(spikes, kernel, "same") + rng.normal(0, 0.05, size), 0.2 / size
+
+    def solve(kernel):
+        blur = jl.Operator(lambda coef: jax.numpy.convolve(coef, kernel, "same"), size)
+        return jl.solve_lasso(blur, y, alpha)
+
+    compiling = ""
+    if how == "jit":
+        seconds, solve = timed(lambda: jax.jit(solve).lower(kernel).compile())
+        compiling = f" after {seconds:.1f} s to compile"
+    jax.block_until_ready(jax.numpy.ones(size).sum())
+    before = _peak_mib()
+    seconds, solution = timed(lambda: jax.block_until_ready(solve(kernel)))
+    grown, coef = _peak_mib() - before, np.asarray(solution.coef)
+
+    # The optimality conditions, in NumPy alone.
+    residual = y - np.convolve(coef, kernel, "same")
+    pull = np.correlate(residual - residual.mean(), kernel, "same") / size / alpha
+    violation = np.where(coef != 0, abs(pull - np.sign(coef)), abs(pull) - 1).max()
+    return (
+        f"{how} deconvolution of {size:,}, width {width}: {jl.Status(int(solution.status)).name}, "
+        f"{np.count_nonzero(coef):,} selected, violation {violation:.0e} of alpha, {seconds:.1f} s"
+        f"{compiling}, peak grows by {grown:,.0f} MiB"
+    )
+
+
 def streaming(millions):
     from jaxlasso import Lasso
 
@@ -142,6 +179,10 @@ dense_memory Lasso 200000 200
 dense_memory AdaptiveLasso 2000 20000
 sparse_scale 1
 sparse_scale 10
+deconvolution 10000 2
+deconvolution 100000 2
+deconvolution 100000 2 jit
+deconvolution 100000 5
 streaming 2
 streaming 20
 floors
