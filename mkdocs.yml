@@ -12,6 +12,7 @@ nav:
   - Solvers and accuracy: solvers.md
   - Inside JAX programs: jax.md
   - Scale: scale.md
+  - Operators: operators.md
   - Moving from other libraries: moving.md
   - Benchmarks: benchmarks.md
   - Architecture: architecture.md
