@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxlasso.api.derivatives import differentiable
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.backend.arrays import as_type, exact_numerics, is_traced, shareable
+from jaxlasso.backend.arrays import as_type, exact_numerics, is_under_trace, shareable
 from jaxlasso.backend.flow import program
 from jaxlasso.backend.sharding import varying_with, with_automatic_sharding
 from jaxlasso.backend.types import replace
@@ -29,8 +29,7 @@ def call(computation: Computation, inputs: Inputs, *args: Any) -> Any:
     """`computation(inputs, *args)` as a pure function, which gives JAX arrays of `inputs.dtype`."""
     x64 = jax.dtypes.canonicalize_dtype(float) == np.float64
     with jax.enable_x64(True):
-        # Inside `jit`, even an operation on constants gives a tracer.
-        if any(map(is_traced, jax.tree.leaves((inputs, args, jax.device_put(False))))):
+        if is_under_trace((inputs, args)):
             copies = jax.tree.map(_own_copy, (inputs.for_jax(), *args))
             is_constant = not any(map(is_traced, jax.tree.leaves(inputs.X)))
             return _transformable(computation, x64, is_constant, *copies)

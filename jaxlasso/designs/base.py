@@ -1,16 +1,18 @@
 """The interface through which every solver reaches `X`.
 
 Solvers see the matrix `Z = (X - offset) / norm`, whose columns have a weighted mean square of 1
-(or 0, if constant), and coefficients on that scale. Arrays may have leading batch axes.
+(or 0, if constant; for an `Operator`, only about 1), and coefficients on that scale. Arrays may
+have leading batch axes.
 """
 
 from typing import Any, ClassVar, Protocol, Self
 
+import jax
 import numpy as np
 
 from jaxlasso.backend.arrays import as_type, divide, namespace, root
 from jaxlasso.backend.flow import stack_map
-from jaxlasso.backend.indexing import spread_out, take
+from jaxlasso.backend.indexing import added_up, take
 from jaxlasso.backend.reductions import dot
 from jaxlasso.backend.types import Array, PerFeature, PerRow, pytree, static
 from jaxlasso.designs.preconditioners import Diagonal, Preconditioner
@@ -26,8 +28,8 @@ class Scaling:
     offset: PerFeature
     norm: PerFeature
     inverse_norm: PerFeature
-    spread: PerFeature
-    """What `standardize=True` divides by: the standard deviation, or the norm where that is 0."""
+    known_spread: PerFeature | None
+    """None for an `Operator`, whose `norm` is only an estimate."""
 
     @classmethod
     def of(cls, mean: Array, variance: Array, fit_intercept: bool) -> Self:
@@ -38,8 +40,18 @@ class Scaling:
         norm = root(variance + mean**2)
         return cls(xp.zeros_like(mean), norm, divide(1, norm), xp.where(spread > 0, spread, norm))
 
+    @property
+    def spread(self) -> Array:
+        """What `standardize=True` divides by: the standard deviation, or the norm if that is 0."""
+        if self.known_spread is None:
+            raise ValueError(
+                "standardize=True needs the standard deviation of every column, which an Operator "
+                "does not give. If you know them, pass them as penalty_weights."
+            )
+        return self.known_spread
+
     def subset(self, features: Array) -> Self:
-        return type(self)(*(take(values, features) for values in vars(self).values()))
+        return jax.tree.map(lambda values: take(values, features), self)
 
 
 def centre(y: Array, weights: Array) -> tuple[Array, Array]:
@@ -171,13 +183,15 @@ class Design:
 
     def gram_rows(self, cache: Any, features: Array, slots: Array | None) -> Array:
         """The rows at `slots` of the working set's Gram matrix. None stands for all."""
-        xp = namespace(features)
+        return stack_map(
+            lambda feature: take(self.gram_product(self.unit_coef(feature)), features),
+            take(features, slots),
+        )
 
-        def gram_row(feature: Array) -> Array:
-            unit = xp.arange(self.n_features, dtype="int32") == feature
-            return take(self.gram_product(unit.astype(self.scaling.norm.dtype)), features)
-
-        return stack_map(gram_row, take(features, slots))
+    def unit_coef(self, feature: Array) -> Array:
+        """The coefficients whose fitted values are one column."""
+        norm = self.scaling.norm
+        return (namespace(feature).arange(len(norm), dtype="int32") == feature).astype(norm.dtype)
 
     def columns(self, cache: Any, features: Array) -> Columns:
         """The working set's columns, with products as exact as `apply` and `correlate`."""
@@ -213,7 +227,8 @@ class IndexedColumns:
         return self.design.weights
 
     def apply(self, coef: Array) -> Array:
-        return self.design.apply(spread_out(coef, self.features, self.n_features))
+        # A multinomial's working set holds a column once for each class that uses it.
+        return self.design.apply(added_up(coef, self.features, self.n_features))
 
     def correlate(self, residual: Array) -> Array:
         return take(self.design.correlate(residual), self.features)
@@ -229,3 +244,22 @@ class RowDesign(Design):
     @property
     def n_rows(self) -> int:
         return len(self.weights)
+
+
+@pytree
+class UncentredDesign(RowDesign):
+    """An `X` that has `times` and `transposed_times`, with centring and scaling folded in."""
+
+    X: Any
+    remainder: PerFeature
+    """What is still to be subtracted from each of its columns."""
+
+    def apply(self, coef: Array) -> Array:
+        slopes = coef * self.scaling.inverse_norm
+        return self.X.times(slopes) - (slopes @ self.remainder)[..., None]
+
+    def correlate(self, residual: Array) -> Array:
+        products = self.X.transposed_times(residual * self.weights)
+        products -= (residual @ self.weights)[..., None] * self.remainder
+        products *= self.scaling.inverse_norm
+        return products

@@ -106,6 +106,7 @@ def refit_inference(
         [0.141, nan]
     """
     inputs = Inputs.of(X, y, sample_weight, loss, offset)
+    inputs.require_columns("refit_inference")
     require_inference_for(inputs.family)
     options = feature_groups, fit_intercept, level, max_selected
     return call(refit_selected, inputs, request_from(inputs.n_features, selected, None, *options))
