@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxlasso.api.derivatives import differentiable
 from jaxlasso.api.inputs import Inputs
-from jaxlasso.backend.arrays import as_type, exact_numerics, is_under_trace, shareable
+from jaxlasso.backend.arrays import as_type, exact_numerics, is_traced, is_under_trace, shareable
 from jaxlasso.backend.flow import program
 from jaxlasso.backend.sharding import varying_with, with_automatic_sharding
 from jaxlasso.backend.types import replace
