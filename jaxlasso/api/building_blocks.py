@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.typing import ArrayLike
 
 from jaxlasso.api.execution import call, compiled
@@ -162,10 +161,7 @@ def cd_step(problem: Problem, state: State) -> State:
 @compiled
 def fista_step(problem: Problem, state: State) -> State:
     """One accelerated proximal gradient step. It finds its length, and restarts on overshoot."""
-    resumed = _resumed(problem, state)
-    # The length is one of a fixed set, so the search for it has no derivative.
-    curvature = steps.proximal_gradient_step(*lax.stop_gradient(resumed)).curvature
-    return _state_of(problem, steps.step_of_curvature(*resumed, curvature)[0])
+    return _state_of(problem, steps.differentiable_step(*_resumed(problem, state)))
 
 
 @compiled

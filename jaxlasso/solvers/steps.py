@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jaxlasso.backend.arrays import divide, namespace
-from jaxlasso.backend.flow import choose, cond, while_loop
+from jaxlasso.backend.flow import choose, cond, scan, while_loop
 from jaxlasso.backend.reductions import peak
 from jaxlasso.backend.types import Array, PerFeature, PerRow, Scalar, pytree, replace
 from jaxlasso.designs.base import Design
@@ -25,6 +25,10 @@ _CURVATURE_MARGIN = 1.25
 _CURVATURE_LEAP = 4
 # Nor does it leave this range around the null model's.
 _CURVATURE_RANGE = 1e12
+# A step is lost in rounding below this many times the error in a correlation.
+_LOST = 2
+# Enough to find half of the steepest curvature, which is what a stable step needs.
+_POWER_STEPS = 8
 # A column's is 1, unless its norm was only estimated.
 _MOST_SQUARED_NORM = 16
 
@@ -138,3 +142,36 @@ def proximal_gradient_step(objective: Objective, state: Iterate) -> Iterate:
 
     untried = replace(state, curvature=xp.fmax(state.curvature / _CURVATURE_RATIO, least))
     return while_loop(lambda trial: trial[1], attempt, (untried, np.True_))[0]
+
+
+def differentiable_step(objective: Objective, state: Iterate) -> Iterate:
+    """A FISTA step whose derivatives stay stable, however many follow the optimum.
+
+    Once steps are lost in rounding they meet no curvature, and never restart. Long steps with full
+    momentum then leave the coefficients in place, but would make their derivatives grow.
+    """
+    # The length is one of a fixed set, so the search for it has no derivative.
+    fixed, start = lax.stop_gradient((objective, state))
+    tried = proximal_gradient_step(fixed, start)
+    force = peak(tried.last_move) * tried.curvature * fixed.loss.null_curvature
+    is_lost = force <= _LOST * rounding(fixed.loss, start.coef)
+    curvature = cond(
+        is_lost, lambda: _steepest_curvature(fixed, tried.coef), lambda: tried.curvature
+    )
+    state = replace(state, momentum=jnp.where(is_lost, 1, state.momentum))
+    return step_of_curvature(objective, state, jnp.maximum(curvature, tried.curvature))[0]
+
+
+def _steepest_curvature(objective: Objective, coef: Array) -> Array:
+    """On the support, by the power method."""
+    design, loss, support = objective.design, objective.loss, objective.penalty.movable(coef)
+    if not loss.is_quadratic:
+        design = loss.hessian_at(design, loss.expanded(design.apply(coef), differentiable=False))
+
+    def power_step(vector: Array, _: Array) -> tuple[Array, Array]:
+        product = curvature_on(design, support)(vector)
+        return divide(product, peak(product)), peak(product)
+
+    probe = support * jnp.cos(jnp.arange(len(coef), dtype=coef.dtype) ** 1.5)
+    steepest = scan(power_step, probe, jnp.arange(_POWER_STEPS))[1][-1]
+    return _CURVATURE_MARGIN * steepest / loss.null_curvature

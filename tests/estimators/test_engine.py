@@ -161,6 +161,16 @@ def test_a_classifier_on_the_gpu(n_classes, dtype):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    "model", [{"feature_groups": np.arange(150) % 40}, {"bounds": (-0.1, 0.2)}]
+)
+def test_groups_and_bounds_on_the_gpu(model, dtype):
+    X, y = simulated(40, 150, dtype=dtype)
+    on_gpu, on_host = (jl.Lasso(0.02, device=d, **model).fit(X, y).coef_ for d in ("cuda", "cpu"))
+    oracles.assert_coef_close(X, on_gpu, on_host, 2e-4)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("estimator", [jl.LassoCV, jl.LassoIC])
 def test_tuning_an_array_that_is_on_the_gpu(estimator):
     X, y = simulated(400, 30)

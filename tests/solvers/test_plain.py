@@ -177,3 +177,21 @@ def test_unrolled_steps_and_the_gap_differentiate_in_both_modes(solver):
     expected = (_unrolled(STEPS[solver], 1e-6) - _unrolled(STEPS[solver], -1e-6)) / 2e-6
     for slopes in SLOPES[solver]:
         np.testing.assert_allclose(slopes(), expected, rtol=1e-5, atol=1e-8)
+
+
+def test_derivatives_of_fista_steps_outlast_convergence():
+    @jax.jit
+    def slopes(X, y, alpha):
+        def unrolled(alpha):
+            problem = jl.make_problem(X, y, alpha)
+            start = jl.init_state(problem)
+            return jax.lax.fori_loop(0, 1500, lambda _, s: jl.fista_step(problem, s), start).coef
+
+        return jax.jacfwd(unrolled)(alpha)
+
+    for seed in range(0, 24, 3):
+        X, y = simulated(30, 12, seed, 0, np.float32)
+        here, nearby = (oracles.exact_lasso(X, y, alpha)[0] for alpha in (0.25, 0.25 + 1e-7))
+        np.testing.assert_allclose(
+            slopes(X, y, np.float32(0.25)), (nearby - here) / 1e-7, atol=1e-3
+        )
