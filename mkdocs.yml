@@ -6,7 +6,7 @@ nav:
   - Getting started: index.md
   - The models: models.md
   - Classes, counts and other losses: losses.md
-  - groups-and-bounds.md
+  - Groups and bounds: groups-and-bounds.md
   - Choosing alpha: choosing-alpha.md
   - Inference: inference.md
   - Measured rates: rates.md
