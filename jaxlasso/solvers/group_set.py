@@ -16,7 +16,7 @@ from jaxlasso.objective.optimality import RESOLUTION, Sensitivity
 from jaxlasso.objective.penalties import Penalty
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
-from jaxlasso.solvers.group_steps import Goal, Systems, descend, violation
+from jaxlasso.solvers.group_steps import Goal, Systems, descend
 from jaxlasso.solvers.plan import Stage
 from jaxlasso.solvers.working_set import ModelStep, Proposal, StepFromImbalance, Task, WorkingSet
 
@@ -24,8 +24,6 @@ from jaxlasso.solvers.working_set import ModelStep, Proposal, StepFromImbalance,
 _MIN_CANDIDATES = 64
 # Steps aim at this share of `tol`.
 _AIM = 0.24
-# While groups are missing from the set, a round need only shrink the violation to this share.
-_ROUGH = 0.4
 # Steps on another loss's model stop at this share of the way that they have come.
 _MODEL_ERROR = 0.05
 # An alpha starts along the trend of the last two if it is above this share of the last.
@@ -142,11 +140,7 @@ class GroupSet(WorkingSet):
             penalty = replace(task.penalty, thresholds=thresholds, ridges=ridges)
             start, correlation = last.ahead(penalty, alpha)
             goal = self._goal(problem, task, penalty, _AIM * xp.maximum(tol, RESOLUTION))
-            goal = goal._replace(start=start, correlation=correlation)
-            if not known(~is_rough):
-                goal = goal._replace(
-                    rough_balance=is_rough * _ROUGH * violation(goal, start, correlation)
-                )
+            goal = goal._replace(start=start, correlation=correlation, is_rough=is_rough)
             end = descend(goal, last.systems, is_wanted)
             amplification, shortfall = end.systems.conditioning(goal, penalty, end.coef)
             error = _error(goal, end.error * shortfall, end.unbalanced, amplification)

@@ -61,8 +61,8 @@ class Goal(NamedTuple):
     """The rounding error in a correlation."""
     reduction: Any = 0.0
     """A step that is this share of the way from `start` may also be the last."""
-    rough_balance: Any = 0.0
-    """So may one that leaves a smaller violation than this."""
+    is_rough: Any = np.False_
+    """Whether groups are missing from the set, so that one step is all that it is worth."""
 
     def sums(self, values: Array) -> Array:
         return sums_by_index(values, self.index, self.n_groups)
@@ -215,7 +215,7 @@ def _step(goal: Goal, state: Descent) -> Descent:
         correlation,
         anchor,
         length,
-        violation(goal, new_coef, correlation),
+        _violation(goal, new_coef, correlation),
         must_refresh=has_risen | is_slow,
         is_done=np.False_,
         steps=state.steps + 1,
@@ -229,8 +229,7 @@ def _suffices(goal: Goal, state: Descent, is_converging: Any) -> Array:
         is_close &= state.unbalanced * abs(state.coef).sum() <= goal.gap
     if not known(goal.reduction == 0):
         is_close |= state.length < goal.reduction * peak(state.coef - goal.start)
-    is_balanced = (state.unbalanced <= goal.slack) | (state.unbalanced < goal.rough_balance)
-    return (is_close & is_converging) | is_balanced
+    return (is_close & is_converging) | (state.unbalanced <= goal.slack) | goal.is_rough
 
 
 class _Pull(NamedTuple):
@@ -286,7 +285,7 @@ def _merit(goal: Goal, radii: Array, coef: Array, correlation: Array) -> tuple[A
     return loss + penalty, noise
 
 
-def violation(goal: Goal, coef: Array, correlation: Array) -> Array:
+def _violation(goal: Goal, coef: Array, correlation: Array) -> Array:
     """The most by which a correlation is out of balance, or beyond its group's threshold."""
     xp, thresholds, radii = namespace(coef), goal.thresholds, goal.radii(coef)
     pull = correlation - goal.ridges * coef
