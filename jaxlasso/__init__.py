@@ -17,8 +17,8 @@ from jaxlasso.api.building_blocks import (
 )
 from jaxlasso.api.lasso import alpha_max, lasso_path, solve_lasso, solve_ridge
 from jaxlasso.api.solution import AdaptiveSolution, Solution
-from jaxlasso.designs.linear_function import Operator
 from jaxlasso.designs.moments import Moments
+from jaxlasso.designs.operator import Operator
 from jaxlasso.designs.sparse_matrix import SparseMatrix
 from jaxlasso.inference.debiased import debiased_inference
 from jaxlasso.inference.refit import refit_inference

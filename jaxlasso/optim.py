@@ -17,7 +17,7 @@ import optax
 
 from jaxlasso.api.building_blocks import soft_threshold
 from jaxlasso.backend.arrays import exact_numerics
-from jaxlasso.objective.groups import shrink_groups
+from jaxlasso.objective.group_penalty import shrink_groups
 
 __all__ = ["ProximalState", "proximal_adam", "proximal_sgd"]
 
@@ -98,13 +98,11 @@ def proximal_adam(
 
 
 def _per_parameter(setting: Any, params: Any, default: Any) -> Any:
+    """A None inside the tree is a value only if it is the default too."""
     if callable(setting) and jax.tree_util.all_leaves([setting]):
         setting = setting(params)
-
-    def for_subtree(value: Any, subtree: Any) -> Any:
-        return jax.tree.map(lambda _: default if value is None else value, subtree)
-
-    return jax.tree.map(for_subtree, setting, params, is_leaf=lambda value: value is None)
+    setting = default if setting is None else setting
+    return jax.tree.broadcast(setting, params, is_leaf=lambda value: value is None is default)
 
 
 def _axes_within_groups(group_axis: int | None, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -184,3 +184,10 @@ def test_what_clipping_does(name):
     stronger = 0.2 * gradient_norm(coef) / limit
     assert stronger > 0.25
     np.testing.assert_allclose(coef, oracles.exact_lasso(X, y, stronger)[0], atol=1e-3)
+
+
+def test_none_in_a_mask_is_refused():
+    params = {"coef": jnp.ones(2), "bias": jnp.ones(())}
+    optimiser = proximal_sgd(0.1, 0.1, mask={"coef": True, "bias": None})
+    with pytest.raises(ValueError, match="None"):
+        optimiser.update(params, optimiser.init(params), params)

@@ -42,22 +42,20 @@ class Answer:
     fit: Fit
     """With coefficients in the user's units, since a replay scales the columns for itself."""
     valid: Scalar
-    caps: Array | None
+    cap_sides: Array | None
     """The side of the cap that each coefficient is on, which rounding would hide from a replay."""
 
     @classmethod
     def of(cls, problem: Problem, fit: Fit) -> "Answer":
-        caps = problem.penalty.bounds.side_reached(fit.coef) if problem.penalty.has_caps else None
         coef = fit.coef * problem.design.scaling.inverse_norm
-        return cls(replace(fit, coef=coef), problem.valid, caps)
+        return cls(replace(fit, coef=coef), problem.valid, problem.penalty.cap_sides(fit.coef))
 
     def replayed(self, problem: Problem, control: Control) -> Fit:
         """The same fit, as a differentiable function of `problem`."""
         solved = self.fit.status != Status.INVALID.value
-        coef = lax.stop_gradient(self.fit.coef * problem.design.scaling.norm)
+        coef = self.fit.coef * problem.design.scaling.norm
+        coef = lax.stop_gradient(problem.penalty.pinned(coef, self.cap_sides))
         problem = replace(problem, alpha=jnp.where(solved, problem.alpha, 0))
-        if self.caps is not None:
-            coef = lax.stop_gradient(problem.penalty.bounds.pinned(coef, self.caps))
         intercept = lax.stop_gradient(self.fit.intercept)
         coef = _optimum(control.max_support, problem, coef, intercept, solved)
         if intercept is not None:
@@ -86,11 +84,9 @@ def _implicit_rule(max_support: int | None, primals: tuple, tangents: tuple) -> 
     support = problem.design.identifiable(penalty.movable(coef), penalty) & solved[:, None]
 
     def imbalance(problem: Problem) -> tuple[Array, Array | None, Array]:
-        """And the curvature of each row, unless it is 1, and the coefficients."""
+        """`F`, each row's curvature unless that is 1, and `coef` as it follows its caps."""
         columns, own = problem.design.differentiable(), problem.penalty.times(problem.alpha)
-        point = coef
-        if penalty.has_caps:
-            point = own.bounds.pinned(coef, penalty.bounds.side_reached(coef) * solved[:, None])
+        point = own.pinned(coef, penalty.cap_sides(coef * solved[:, None]))
         if intercept is None:
             residual, curvature = problem.loss.residual(columns.apply(point)), None
         else:
@@ -99,7 +95,7 @@ def _implicit_rule(max_support: int | None, primals: tuple, tangents: tuple) -> 
         balance = columns.correlate(residual) - own.gradient(point)
         return jnp.where(support, balance, 0), curvature, point
 
-    (_, curvature, _), (rhs, _, capped) = jvp_of_perturbed(imbalance, (problem,), tangents[:1])
+    (_, curvature, _), (rhs, _, cap_move) = jvp_of_perturbed(imbalance, (problem,), tangents[:1])
     columns, loss = problem.design.differentiable(), problem.loss
 
     def hessian_times(vector: Array) -> Array:
@@ -120,7 +116,7 @@ def _implicit_rule(max_support: int | None, primals: tuple, tangents: tuple) -> 
         lambda _, rhs: solve(support * rhs, problem, coef, support, curvature),
         symmetric=True,
     )
-    return coef, move + capped if penalty.has_caps else move
+    return coef, move + cap_move if penalty.has_caps else move
 
 
 def differentiable(computation: Callable[..., Any], x64: bool) -> Callable[..., Any]:

@@ -83,7 +83,7 @@ def _transformable(
         return varying_with(result, inputs)
 
     if is_constant and any(x.size > _SLOW_TO_FOLD for x in jax.tree.leaves(inputs.X)):
-        # `jit` makes such an X an argument. `jax.export` embeds it, and XLA would compute on it.
+        # `jit` makes such an X an argument. `jax.export` embeds it, and XLA would constant-fold it.
         inputs = replace(inputs, X=lax.optimization_barrier(inputs.X))
     return with_automatic_sharding(differentiable(typed, x64), *varying_with((inputs, *args)))
 

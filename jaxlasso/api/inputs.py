@@ -20,9 +20,9 @@ from jaxlasso.designs.base import centre
 from jaxlasso.designs.entries import require_numbers
 from jaxlasso.designs.forms import Matrix
 from jaxlasso.designs.host_sparse import HostSparse
-from jaxlasso.designs.linear_function import Operator
 from jaxlasso.designs.mapped import is_integer_map
 from jaxlasso.designs.moments import Moments
+from jaxlasso.designs.operator import Operator
 from jaxlasso.designs.sparse_matrix import SparseMatrix
 from jaxlasso.designs.statistics import finite_where_ignored
 from jaxlasso.objective.data import Data, data_from_moments, data_from_rows, with_rows

@@ -66,7 +66,7 @@ def solve_lasso(
 
     Args:
         X: A dense matrix (which may be sharded), a `BCOO`, `BCSR`, SciPy or `SparseMatrix`
-            sparse one, or `Moments`.
+            sparse one, an `Operator`, or `Moments`.
         y: The target, one value per row. `None` with `Moments`.
         alpha: The strength of the penalty. At 0 the fit is unpenalised.
         loss: `"squared"` is half the squared error. `"logistic"` takes `y` between 0 and 1, and

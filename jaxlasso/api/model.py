@@ -79,7 +79,7 @@ class PreparedModel:
             )
         noise = rounding(loss, coef) + loss.null_noise(coef)
         pull = penalty.pull(correlation)
-        if penalty.has_groups:
+        if penalty.groups:
             noise = penalty.pull(noise + 0 * correlation)
         pull = xp.where(penalty.excluded | (pull <= noise), 0, pull + _ROUNDED_UP * noise)
         top = divide(pull, penalty.thresholds).max() * (1 + epsilon(control.dtype))
@@ -111,10 +111,10 @@ def _solution_of(
 ) -> Solution:
     xp, status = namespace(fit.coef), fit.status
     coef, intercept = problem.in_user_units(fit.coef, fit.intercept)
-    if bounds is not None and bounds.has_caps:
+    if bounds and bounds.has_caps:
         # Scaling there and back would leave a coefficient one rounding error off its bound.
-        side = problem.penalty.bounds.side_reached(fit.coef).reshape(coef.shape)
-        coef = bounds.pinned(bounds.clipped(coef), side)
+        sides = problem.penalty.cap_sides(fit.coef).reshape(coef.shape)
+        coef = bounds.pinned(bounds.clipped(coef), sides)
     if control.solver == "auto" and control.dtype != np.float64:
         # Rounding the answer to the type of the results can alone miss a very small `tol`.
         missed = (control.tol < epsilon(control.dtype) / 2) & fit.coef.any(-1)

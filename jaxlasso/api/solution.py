@@ -52,7 +52,7 @@ class Solution:
 
     @exact_numerics
     def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
-        """`offset + intercept + X @ coef` for each row of a dense or sparse `X`.
+        """`offset + intercept + X @ coef` for each row of `X`: dense, sparse or an `Operator`.
 
         The rows come after any alpha or batch axes, and before the multinomial's classes.
         """

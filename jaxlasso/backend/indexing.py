@@ -74,16 +74,6 @@ def spread_out(values: Array, index: Array | None, size: int) -> Array:
     return spread[..., :size]
 
 
-def added_up(values: Array, index: Array, size: int) -> Array:
-    """`spread_out` for an `index` that may repeat: values that share a place are summed."""
-    if not on_host(values):
-        zeros = jnp.zeros((*values.shape[:-1], size), values.dtype)
-        return zeros.at[..., index].add(values, mode="drop", wrap_negative_indices=False)
-    sums = np.zeros((*values.shape[:-1], size + 1), values.dtype)
-    np.add.at(sums, (..., index), values)
-    return sums[..., :size]
-
-
 def padded(array: Array, shape: tuple[int, ...], value: Any = 0) -> Array:
     """`array`, extended with `value` at the end of each axis."""
     if array.shape == shape:

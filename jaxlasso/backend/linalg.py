@@ -9,11 +9,13 @@ import scipy.linalg
 import scipy.sparse
 from jax import lax
 
-from jaxlasso.backend.arrays import on_host
+from jaxlasso.backend.arrays import namespace, on_host
 from jaxlasso.backend.types import Array
 
 # The rows of a triangular matrix that LAPACK inverts on one thread.
 _BLOCK = 48
+# Multiplications that take less time than building a sparse matrix does.
+_CHEAP_PRODUCT = 2**19
 
 
 def times_transposed(few: Array, many: Array) -> Array:
@@ -94,6 +96,8 @@ def combine_rows(rows: Array, shares: Array, index: Array, count: int) -> Array:
     """For each `index` from 0 to `count - 1`, the sum of its rows times their `shares`."""
     if not on_host(rows):
         return jax.ops.segment_sum(rows * shares[:, None], index, count)
+    if count * rows.size < _CHEAP_PRODUCT:
+        return ((index == np.arange(count)[:, None]) * shares) @ rows
     starts = np.arange(len(rows) + 1, dtype=index.dtype)
     return scipy.sparse.csc_array((shares, index, starts), (count, len(rows))) @ rows
 
@@ -103,3 +107,9 @@ def solve_small(matrix: Array, rhs: Array) -> Array:
     if on_host(rhs):
         return scipy.linalg.lapack.dposv(matrix, rhs)[1]
     return cholesky_solve(cholesky(matrix), rhs)
+
+
+def probe_like(vector: Array) -> Array:
+    """A fixed vector of numbers near 1 with no pattern, so that it has a part in any direction."""
+    xp = namespace(vector)
+    return xp.cos(xp.arange(len(vector), dtype=vector.dtype) ** 1.5)

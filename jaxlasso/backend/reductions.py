@@ -118,17 +118,25 @@ def positions(flags: Array, size: int | None = None) -> Array:
 
 
 def sums_by_index(values: Array, index: Array, count: int) -> Array:
-    """Along the last axis, the sum of the values at each `index` from 0 to `count - 1`."""
+    """Along the last axis, the sum of the values at each `index` that is below `count`."""
     shape = *values.shape[:-1], count
     if not (on_host(values) and on_host(index)):
         zeros = jnp.zeros(shape, values.dtype)
         return zeros.at[..., index].add(values, mode="drop", wrap_negative_indices=False)
     if values.ndim == 1:
-        return np.bincount(index, values, count)
-    places = index + np.arange(0, math.prod(shape), count)[:, None]
-    return np.bincount(places.ravel(), values.ravel(), math.prod(shape)).reshape(shape)
+        return np.bincount(index, values, count)[:count]
+    n_sums = math.prod(shape[:-1]) * (count + 1)
+    places = np.minimum(index, count) + np.arange(0, n_sums, count + 1)[:, None]
+    return np.bincount(places.ravel(), values.ravel(), n_sums).reshape(*shape[:-1], count + 1)[
+        ..., :count
+    ]
 
 
 def worth_keeping(flags: Array) -> Array | None:
-    """Where a vector is true, as an index that is never empty. On JAX, None: masks do as well."""
+    """Where a vector is true, or None to keep all: on JAX, and where none would be left."""
     return np.flatnonzero(flags) if on_host(flags) and flags.any() else None
+
+
+def first_of_each(labels: Array, order: Array) -> Array:
+    """On NumPy, the entries of `order` that come before all others with their label."""
+    return order[np.sort(np.unique(labels[order], return_index=True)[1])]

@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxlasso.backend.arrays import as_type, divide, namespace, root
 from jaxlasso.backend.flow import stack_map
-from jaxlasso.backend.indexing import added_up, take
-from jaxlasso.backend.reductions import dot
+from jaxlasso.backend.indexing import take
+from jaxlasso.backend.reductions import dot, sums_by_index
 from jaxlasso.backend.types import Array, PerFeature, PerRow, pytree, static
 from jaxlasso.designs.preconditioners import Diagonal, Preconditioner
 
@@ -228,7 +228,7 @@ class IndexedColumns:
 
     def apply(self, coef: Array) -> Array:
         # A multinomial's working set holds a column once for each class that uses it.
-        return self.design.apply(added_up(coef, self.features, self.n_features))
+        return self.design.apply(sums_by_index(coef, self.features, self.n_features))
 
     def correlate(self, residual: Array) -> Array:
         return take(self.design.correlate(residual), self.features)

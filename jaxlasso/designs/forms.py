@@ -11,9 +11,9 @@ from jaxlasso.backend.arrays import divide, is_traced, namespace, on_host
 from jaxlasso.backend.blocks import sum_over_blocks
 from jaxlasso.backend.types import Array, replace
 from jaxlasso.designs.host_sparse import HostSparse
-from jaxlasso.designs.linear_function import Operator
 from jaxlasso.designs.mapped import holds_integers, is_integer_map, product_in_blocks
 from jaxlasso.designs.moments import Moments
+from jaxlasso.designs.operator import Operator
 from jaxlasso.designs.sparse import Sparse
 from jaxlasso.designs.sparse_matrix import SparseMatrix
 from jaxlasso.designs.statistics import finite_where_ignored

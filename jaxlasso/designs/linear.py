@@ -11,14 +11,14 @@ from jaxlasso.backend.reductions import peak
 from jaxlasso.backend.types import Array, PerFeature, Scalar, pytree
 from jaxlasso.designs.base import Columns
 
-Operator = Callable[[Array], Array]
+LinearMap = Callable[[Array], Array]
 
 # Rounding makes conjugate gradients take several times the steps that exact arithmetic needs.
 _STEPS_PER_UNKNOWN = 10
 _MAX_STEPS = 10_000
 
 
-def curvature_on(columns: Columns, support: Array, extra: Operator | None = None) -> Operator:
+def curvature_on(columns: Columns, support: Array, extra: LinearMap | None = None) -> LinearMap:
     """The product with `Z'Z`, and any `extra` matrix, for vectors that are 0 off `support`."""
 
     def times(vector: Array) -> Array:
@@ -42,10 +42,10 @@ class Krylov:
 
 
 def conjugate_gradients(
-    operator: Operator,
+    operator: LinearMap,
     rhs: Array,
     unfinished: Callable[[Krylov], Any],
-    precondition: Operator = lambda residual: residual,
+    precondition: LinearMap = lambda residual: residual,
 ) -> Krylov:
     """Solve `operator(x) = rhs` for as long as `unfinished` says, within a bounded run."""
     xp = namespace(rhs)

@@ -1,85 +1,198 @@
-"""The design over an `Operator`, which is reached only through its two products.
+"""An `X` that is a function: its two products, and the checks that it stands for a matrix."""
 
-Exact norms would take a product for each column. But the norms only choose the solvers' units, and
-no answer depends on those, so they are estimated: a column's product with random numbers of
-variance 1 has its squared norm as its variance.
-"""
+import numbers
+from collections.abc import Callable
+from typing import Any, Self
 
-import math
-from typing import Any
-
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxlasso.backend.arrays import as_type, divide, namespace
-from jaxlasso.backend.closures import on_either_backend
-from jaxlasso.backend.flow import stack_map
-from jaxlasso.backend.transforms import in_float64
-from jaxlasso.backend.types import Array, pytree
-from jaxlasso.designs.base import Scaling, UncentredDesign
-from jaxlasso.designs.linear_function import Operator, probe
+from jaxlasso.backend.arrays import is_under_trace, on_host
+from jaxlasso.backend.closures import Closure, nested_jaxprs
+from jaxlasso.backend.flow import program
+from jaxlasso.backend.types import Array
 
-# Each pair costs three products. With 16, a norm is off by 12%, and one in 10^5 by a factor of 2.
-_PROBE_PAIRS = 16
-# A column whose products are within this factor of their own rounding error is 0, or constant.
-_NOISE_MARGIN = 32
-# A Gram matrix costs two products a row, and a solve without one may take tens for each feature if
-# they overlap much. So it may have this many entries for each row and column, within these sizes.
-_GRAM_SHARE = 32
-_LEAST_GRAM = 512
-_MOST_GRAM = 4096
+# The shares of a product's size by which it may differ from what its transpose says of it, and from
+# its float32 form. Both are far above rounding error, and far below what a wrong function gives.
+_TRANSPOSE_ERROR = 1e-9
+_FLOAT32_ERROR = 1e-2
+
+_NOT_LINEAR = (
+    "An Operator's function must be linear in coef, but {}. Pass a constant term as `offset`, and "
+    "apply anything else to the arrays that the function closes over, or put it in the `loss`."
+)
+_NOT_FLOAT64 = (
+    "An Operator's function must compute in float64 when it is given float64, but {}. Cast the "
+    "arrays that it meets with `.astype(coef.dtype)`, and never `coef` itself."
+)
+_FAULTS = (
+    _NOT_LINEAR.format("it is not 0 at 0"),
+    _NOT_LINEAR.format("its values disagree with its derivative"),
+    "An Operator's function must be the same in float32 and in float64, but this one is not. If it "
+    "draws random numbers, give them a dtype.",
+)
 
 
-@pytree
-class OperatorDesign(UncentredDesign):
+@jax.tree_util.register_pytree_node_class
+class Operator:
+    """An `X` that is known only as a linear JAX function of `coef`, and is never formed.
+
+    Pass it as `X` to the solves, `cross_validate`, `make_problem` or `Solution.predict`. JAX gives
+    its transpose. It is a pytree of the arrays that the function closes over, and solves
+    differentiate in those.
+
+    Args:
+        function: Takes a vector of `n_features` coefficients to a vector with an entry for each
+            row. It is traced here. Solves give it float64, even with x64 off.
+        n_features: The number of columns.
+
+    Attributes:
+        shape: That of the matrix which it stands for.
+
+    Raises:
+        ValueError: If the function is not linear, or does not compute in float64. What only its
+            values show, such as a constant term, gives `Status.INVALID` under a trace.
+
+    Examples:
+        >>> from jaxlasso import solve_lasso
+        >>> steps = Operator(jnp.cumsum, 4)
+        >>> solve_lasso(steps, [1, 1, 5, 5], 0.25).coef.tolist()
+        [0.0, 0.0, 3.0, 0.0]
+    """
+
+    shape: tuple[int, int]
+    _function: Closure
+
+    def __init__(self, function: Callable[[jax.Array], jax.Array], n_features: int) -> None:
+        if not callable(function):
+            raise ValueError(f"Operator needs a function of coef, not {type(function).__name__}.")
+        if not isinstance(n_features, numbers.Integral) or n_features < 1:
+            raise ValueError(f"n_features must be a positive Python integer, not {n_features!r}.")
+        self._function = _closure_of(function, int(n_features))
+        self.shape = self._function.result.shape[0], int(n_features)
+        with jax.enable_x64(True):
+            _require_linear_in_float64.eval_shape(self)  # type: ignore
+            if not is_under_trace(self):
+                for message in np.compress(self.faults(), _FAULTS):
+                    raise ValueError(str(message))
+
+    def tree_flatten(self) -> tuple[tuple[Closure], tuple[int, int]]:
+        return (self._function,), self.shape
+
+    @classmethod
+    def tree_unflatten(cls, shape: tuple[int, int], children: Any) -> Self:
+        operator = object.__new__(cls)
+        (operator._function,), operator.shape = children, shape
+        return operator
+
+    def __repr__(self) -> str:
+        return f"Operator(shape={self.shape})"
+
     @property
-    def gram_limit(self) -> int:
-        return min(max(math.isqrt(_GRAM_SHARE * sum(self.X.shape)), _LEAST_GRAM), _MOST_GRAM)
+    def dtype(self) -> np.dtype:
+        """The widest floating-point type that it closes over. With none, it leaves that to `y`."""
+        types = (x.dtype for x in jax.tree.leaves(self) if x.dtype.kind in "fc")
+        return np.result_type(bool, *(np.finfo(dtype).dtype for dtype in types))
 
-    def values(self, cache: Any, features: Array) -> Array:
-        # One at a time, since all their coefficients at once could be as large as X.
-        return stack_map(lambda feature: self.apply(self.unit_coef(feature)), features)
+    @property
+    def needs_x64(self) -> bool:
+        """Whether it was built with x64 on, and so has no form for a float32 program."""
+        return not self._function.has_float32
 
-    def coordinate(self, feature: Array, residual: Array) -> tuple[Array, Array]:
+    def times(self, coef: Array) -> Array:
+        """`coef @ X.T`, in the type of `coef`, which may have leading axes."""
+        return _for_each_vector(_times, self, coef, self.shape[0])
+
+    def transposed_times(self, values: Array) -> Array:
+        """`values @ X`, likewise."""
+        return _for_each_vector(_transposed_times, self, values, self.shape[1])
+
+    def faults(self) -> jax.Array:
+        """Which of the things that only values can show are wrong with it. x64 must be on."""
+        return _faults(jax.lax.stop_gradient(self))
+
+
+def _closure_of(function: Callable[..., Any], n_features: int) -> Closure:
+    try:
+        closure = Closure.of(function, [(n_features,)], in_float32=False)
+    except TypeError as error:
+        # `lax` does not promote types. Any other error is raised again here, as it is.
+        jax.eval_shape(lambda coef: function(coef), jax.ShapeDtypeStruct((n_features,), "float32"))
+        raise ValueError(_NOT_FLOAT64.format("it fails on float64")) from error
+    result = closure.result
+    if getattr(result, "ndim", None) != 1 or result.dtype.kind == "c":
         raise ValueError(
-            'solver="cd" and cd_step read every column in each sweep, which an Operator cannot '
-            'afford. Use solver="auto", solver="fista" or fista_step.'
+            f"An Operator's function must return one real vector, not {result}. Use ravel for an "
+            "image, and concatenate the real and imaginary parts of complex values."
         )
+    if result.dtype != np.float64:
+        raise ValueError(_NOT_FLOAT64.format(f"it returns {result.dtype}"))
+    return closure
 
 
-def operator_design(X: Operator, weights: Array, fit_intercept: bool) -> OperatorDesign:
-    """The design of `X`, in the type of `weights`. Its norms are NaN if `X` is not linear."""
-    xp = namespace(weights)
-    offset = X.transposed_times(weights) if fit_intercept else xp.zeros(X.shape[1], weights.dtype)
-    norm = _norms(X, weights, xp.asarray(fit_intercept))
-    return OperatorDesign(Scaling(offset, norm, divide(1, norm), None), weights, X, offset)
+@program
+def _times(operator: Operator, coef: Array) -> Array:
+    return operator._function(coef)
 
 
-@on_either_backend
-def _norms(X: Operator, weights: Array, centred: Array) -> Array:
-    """In float64 even for a float32 derivative, which must keep the columns that the solve did."""
-    return in_float64(_estimated_norms)(*lax.stop_gradient((X, weights, centred)))
+@program
+def _transposed_times(operator: Operator, values: Array) -> Array:
+    # `linear_transpose` cannot pass a loop. XLA drops the product at 0, which nothing reads.
+    return jax.vjp(operator._function, jnp.zeros(operator.shape[1], values.dtype))[1](values)[0]
 
 
-def _estimated_norms(X: Operator, given_weights: Array, centred: Array) -> Array:
-    weights = as_type(given_weights, np.float64)
-    roots, shares = jnp.sqrt(weights), centred * weights / weights.sum()
+def _for_each_vector(
+    product: Callable[..., Array], operator: Operator, vectors: Array, length: int
+) -> Array:
+    if not on_host(vectors):
+        return jnp.vectorize(lambda x: product(operator, x), signature="(a)->(b)")(vectors)
+    # One at a time, since each new shape of a batch would be compiled.
+    results = np.empty((*vectors.shape[:-1], length), vectors.dtype)
+    for index in np.ndindex(vectors.shape[:-1]):
+        results[index] = product(operator, vectors[index])
+    return results
 
-    def correlations(pulls: Array) -> Array:
-        return X.transposed_times(pulls - shares * pulls.sum())
 
-    def add_pair(sizes: tuple[Array, Array], seed: Array) -> tuple[tuple[Array, Array], Any]:
-        first, second = (roots * probe(2 * seed + i, len(roots)) for i in range(2))
-        one, other, both = lax.map(correlations, jnp.stack([first, second, first + second]))
-        # An FFT leaves rounding error in a column of zeros. Unlike a product, that does not add up.
-        signal, noise = sizes
-        return (signal + one**2 + other**2, noise + (one + other - both) ** 2), None
+@program
+def _require_linear_in_float64(operator: Operator) -> None:
+    """Tracing this is the check, so JAX's cache makes it once for each program."""
+    n_rows, n_features = operator.shape
 
-    zeros = jnp.zeros(X.shape[1])
-    signal, noise = lax.scan(add_pair, (zeros, zeros), jnp.arange(_PROBE_PAIRS))[0]
-    norm = jnp.sqrt(signal / (2 * _PROBE_PAIRS))
-    norm = jnp.where(signal < _NOISE_MARGIN**2 * noise, 0, norm)
-    # The transpose knows nothing of a constant term, even if that is NaN.
-    is_invalid = X.faults().any() | X.times(zeros).any()
-    return jnp.where(is_invalid, np.nan, norm).astype(given_weights.dtype)
+    def transposed_at(point: Array) -> Array:
+        pullback = jax.vjp(operator._function, point)[1]
+        # This has only the operations that the coefficients pass through.
+        for jaxpr in nested_jaxprs(jax.make_jaxpr(pullback)(jnp.zeros(n_rows)).jaxpr):
+            for dtype in (x.aval.dtype for equation in jaxpr.eqns for x in equation.outvars):
+                if jnp.issubdtype(dtype, jnp.inexact) and jnp.finfo(dtype).bits < 64:
+                    raise ValueError(_NOT_FLOAT64.format(f"it passes through {dtype}"))
+        return pullback(jnp.zeros(n_rows))[0]
+
+    transposed_at(jnp.zeros(n_features))
+    try:
+        jax.vmap(transposed_at, out_axes=None)(jnp.zeros((2, n_features)))
+    except ValueError as error:
+        raise ValueError(_NOT_LINEAR.format("its derivative depends on coef")) from error
+
+
+@program
+def _faults(operator: Operator) -> jax.Array:
+    """A flag for each of `_FAULTS`. A NaN sets none: that is bad data, not a bad function."""
+    coef, values = (probe(seed, length) for seed, length in enumerate(operator.shape[::-1]))
+    at_zero, fitted = operator.times(0 * coef), operator.times(coef)
+    terms = fitted * values, coef * operator.transposed_times(values)
+    mismatch = abs(terms[0].sum() - terms[1].sum())
+    is_mistransposed = mismatch > _TRANSPOSE_ERROR * sum(abs(term).max() for term in terms)
+    drift = 0 if operator.needs_x64 else operator.times(coef.astype("float32")) - fitted
+    changes_with_type = jnp.abs(drift).max() > _FLOAT32_ERROR * abs(fitted).max()
+    return jnp.stack([(abs(at_zero) > 0).any(), is_mistransposed, changes_with_type])
+
+
+def probe(seed: Any, length: int) -> jax.Array:
+    """Pseudo-random float64 numbers of mean 0 and variance 1, which are the same in every call."""
+    # SplitMix64 (Steele, Lea and Flood 2014), which compiles far faster than `jax.random`.
+    bits = jnp.arange(1, length + 1, dtype="uint64") + (jnp.asarray(seed, "uint64") << 32)
+    bits *= np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        bits = (bits ^ (bits >> shift)) * np.uint64(factor)
+    return (bits / 2.0**64 - 0.5) * 12**0.5

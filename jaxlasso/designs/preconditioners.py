@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlasso.backend.arrays import epsilon, namespace
 from jaxlasso.backend.flow import cond
-from jaxlasso.backend.linalg import cholesky, cholesky_solve
+from jaxlasso.backend.linalg import cholesky, cholesky_solve, probe_like
 from jaxlasso.backend.reductions import largest
 from jaxlasso.backend.types import Array, PerFeature, Scalar, abs, pytree, replace
 
@@ -100,7 +100,7 @@ class Woodbury(Preconditioner):
         def probed() -> Array:
             # The rows give faintly penalised columns their curvature, unless those are dependent.
             # Then the inverse is as large as the raised terms allow, and only the true ones count.
-            probe = support * (ridges > 0) * xp.cos(xp.arange(len(ridges), dtype="int32") ** 1.5)
+            probe = support * (ridges > 0) * probe_like(ridges)
             met = 1 / abs(unprobed.apply(design, probe)).max()
             return xp.where(met > 1e3 * (lifts * (ridges > 0)).max(), xp.minimum(met, 1), least)
 

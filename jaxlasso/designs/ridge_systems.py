@@ -27,7 +27,7 @@ class RidgeSystem:
     matrix: Annotated[Array, "slots side"]
     compliance: PerSlot
     """Negative until the system has been factorised."""
-    lower: Array
+    factor: Array
     kept: Array | None
     """The slots that the factor covers, or None for all."""
 
@@ -38,6 +38,7 @@ class RidgeSystem:
             kind, matrix = _ByRows, design.values(cache, features) * design.weights**0.5
         else:
             matrix = design.gram_rows(cache, features, None)
+        # Until `factorised`, any matrix of the factor's shape holds its place.
         return kind(matrix, -xp.ones(len(features)), matrix[: matrix.shape[1]], None)
 
     def times(self, coef: Array) -> Array:
@@ -47,22 +48,22 @@ class RidgeSystem:
     def factorised(self, compliance: Array) -> Self:
         kept = worth_keeping(compliance > 0)
         scale, gram = take(compliance, kept) ** 0.5, take(take(self.matrix, kept, 0), kept)
-        lower = cholesky(plus_diagonal(gram * scale * scale[:, None], 1))
-        return replace(self, compliance=compliance, lower=lower, kept=kept)
+        factor = cholesky(plus_diagonal(gram * scale * scale[:, None], 1))
+        return replace(self, compliance=compliance, factor=factor, kept=kept)
 
-    def relaxed(self, push: Array) -> tuple[Array, Array]:
-        """The system's inverse times `push`, and `G` times that."""
-        scale, held = self.compliance**0.5, push * (self.compliance == 0)
-        rhs = take(divide(push, scale) - scale * self.times(held), self.kept)
-        move = held + scale * spread_out(cholesky_solve(self.lower, rhs), self.kept, len(push))
+    def solve(self, rhs: Array) -> tuple[Array, Array]:
+        """The system's inverse times `rhs`, and `G` times that."""
+        scale, held = self.compliance**0.5, rhs * (self.compliance == 0)
+        scaled = take(divide(rhs, scale) - scale * self.times(held), self.kept)
+        move = held + scale * spread_out(cholesky_solve(self.factor, scaled), self.kept, len(rhs))
         return move, self.times(move)
 
-    def stiffness(self, shares: Array, index: Array, count: int) -> Array:
+    def group_hessian(self, shares: Array, index: Array, count: int) -> Array:
         """`V' G (I + diag(m) G)^-1 V`, where column `i` of `V` is `shares * (index == i)`."""
         coupling = combine_rows(self.matrix, shares, index, count).T
         scaled = take(coupling * self.compliance[:, None] ** 0.5, self.kept, 0)
-        absorbed = lower_solve(self.lower, scaled)
-        return combine_rows(coupling, shares, index, count) - absorbed.T @ absorbed
+        solved = lower_solve(self.factor, scaled)
+        return combine_rows(coupling, shares, index, count) - solved.T @ solved
 
 
 @pytree
@@ -75,13 +76,13 @@ class _ByRows(RidgeSystem):
     def factorised(self, compliance: Array) -> Self:
         kept = worth_keeping(compliance > 0)
         scaled = take(self.matrix, kept, 0) * take(compliance, kept)[:, None] ** 0.5
-        lower = cholesky(plus_diagonal(scaled.T @ scaled, 1))
-        return replace(self, compliance=compliance, lower=lower)
+        factor = cholesky(plus_diagonal(scaled.T @ scaled, 1))
+        return replace(self, compliance=compliance, factor=factor)
 
-    def relaxed(self, push: Array) -> tuple[Array, Array]:
-        resistance = self.matrix @ cholesky_solve(self.lower, push @ self.matrix)
-        return push - self.compliance * resistance, resistance
+    def solve(self, rhs: Array) -> tuple[Array, Array]:
+        gram_move = self.matrix @ cholesky_solve(self.factor, rhs @ self.matrix)
+        return rhs - self.compliance * gram_move, gram_move
 
-    def stiffness(self, shares: Array, index: Array, count: int) -> Array:
-        unabsorbed = lower_solve(self.lower, combine_rows(self.matrix, shares, index, count).T)
-        return unabsorbed.T @ unabsorbed
+    def group_hessian(self, shares: Array, index: Array, count: int) -> Array:
+        solved = lower_solve(self.factor, combine_rows(self.matrix, shares, index, count).T)
+        return solved.T @ solved

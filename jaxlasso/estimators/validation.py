@@ -19,9 +19,9 @@ from jaxlasso.backend.types import Array
 from jaxlasso.designs.entries import require_numbers
 from jaxlasso.designs.forms import devices_of
 from jaxlasso.designs.host_sparse import HostSparse
-from jaxlasso.designs.linear_function import Operator
 from jaxlasso.designs.mapped import is_integer_map
 from jaxlasso.designs.moments import Moments, moments_of
+from jaxlasso.designs.operator import Operator
 from jaxlasso.designs.streaming import moments_in_batches
 from jaxlasso.estimators.invalid import explain_invalid, require_finite
 from jaxlasso.inference.result import Method
@@ -83,7 +83,7 @@ def check_numbers(parameters: dict[str, Any]) -> None:
 
 def check_structure(penalty: PenaltyOptions) -> None:
     bounds, groups = penalty.bounds, penalty.groups
-    if bounds and not ((bounds.lower <= 0) & (bounds.upper >= 0)).all():
+    if bounds and not bounds.is_valid:
         raise ValueError(
             "bounds must have lower <= 0 <= upper, and no NaN. To keep a coefficient away from 0, "
             "move that much of its column into the offset."
@@ -195,7 +195,7 @@ def _require_feature_order(estimator: Any) -> None:
     by_feature = ("penalty_weights", "pilot", "feature_groups")
     given = [(option, getattr(estimator, option, None)) for option in by_feature]
     if isinstance(estimator.bounds, tuple | list):
-        given += [("bound", bound) for bound in estimator.bounds]
+        given += [(f"bounds[{i}]", bound) for i, bound in enumerate(estimator.bounds)]
     for option, values in given:
         labels = list(values.keys()) if hasattr(values, "keys") else names
         if labels != names and set(labels) == set(names):

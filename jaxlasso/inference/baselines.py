@@ -38,5 +38,5 @@ def baselines(data: Data, groups: Groups, reported: Array) -> Array:
 
     entered = positions(sums_by_index(reported + 0.0, groups.index, groups.count) > 0)
     if not len(entered):
-        return reported
+        return xp.zeros_like(reported)
     return put(xp.zeros_like(reported), stack_map(of_group, entered).ravel(), True)

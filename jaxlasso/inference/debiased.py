@@ -63,7 +63,7 @@ def debias_selected(inputs: Inputs, request: Request) -> Inference:
 
 def _debias(inputs: Inputs, request: Request) -> Inference:
     data = inputs.prepared(request.fit_intercept, n_fits=np.inf)
-    request = request.without_baselines(data)
+    request = request.by_whole_groups(data)
     searched, free = request.features_of(data)[0], data.feature_roles(request.penalty_weights)[1]
     if inputs.family.is_squared:
         strong = functools.partial(strong_features, data, searched, free, inputs.effective_rows)
@@ -189,8 +189,8 @@ def debiased_inference(
         offset: The model's.
         penalty_weights: The model's. Free features are always reported and adjusted for, and
             excluded ones are left out. Other values make no difference.
-        feature_groups: The model's. A column that the rest of its group repeats, such as a factor's
-            first level, is left out. It is the baseline of the others' effects.
+        feature_groups: The model's. A group is reported whole if any of it is selected. A column
+            that the rest of it repeats, such as a factor's first level, is left out as a baseline.
         sample_weight: Relative weights. Unequal ones get sandwich standard errors, except in
             `Moments`, which keep no residuals.
         fit_intercept: Whether the model has an intercept.

@@ -46,7 +46,7 @@ def least_squares_estimates(data: Data, fit: LeastSquares, noise: Noise, n_slots
 
 def refit_selected(inputs: Inputs, request: Request) -> Inference:
     data = inputs.prepared(request.fit_intercept)
-    request = request.without_baselines(data)
+    request = request.by_whole_groups(data)
     if inputs.family.is_squared:
         return _least_squares_inference(data, request, functools.partial(Noise.of, inputs))
     fit = refitted(data, request.features_of(data)[1], 0 * data.weight)

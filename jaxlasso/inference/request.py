@@ -35,8 +35,8 @@ class Request:
         candidates, free = data.feature_roles(self.penalty_weights)
         return candidates | free, free | (candidates & (self.selected != 0))
 
-    def without_baselines(self, data: Data) -> Self:
-        """The request with each selected group's baseline excluded."""
+    def by_whole_groups(self, data: Data) -> Self:
+        """The request for all of each group that has a selected feature, less its baseline."""
         if self.groups is None:
             return self
         xp = namespace(self.selected)

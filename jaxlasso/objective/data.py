@@ -11,9 +11,9 @@ from jaxlasso.backend.types import Array, Scalar, pytree, replace, static
 from jaxlasso.designs.base import Design, RowDesign, Scaling, centre
 from jaxlasso.designs.dense import DenseDesign
 from jaxlasso.designs.forms import Matrix
-from jaxlasso.designs.linear_function import Operator
 from jaxlasso.designs.moments import Moments, gram_design
-from jaxlasso.designs.operator import operator_design
+from jaxlasso.designs.operator import Operator
+from jaxlasso.designs.operator_design import operator_design
 from jaxlasso.designs.per_class import PerClassDesign
 from jaxlasso.designs.sparse import Sparse, sparse_design
 from jaxlasso.designs.statistics import column_statistics, finite_where_ignored

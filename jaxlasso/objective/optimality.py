@@ -186,10 +186,10 @@ def _verdict(
         return Verdict(xp.zeros(len(coef), bool), objective, objective, outside.excess, floor)
 
     # A coefficient that a bound holds is judged as a zero is: both rest at a kink.
-    is_zero, imbalances = ~penalty.basic(coef), imbalance(penalty, coef, evaluation.correlation)
-    excess = xp.where(is_zero, penalty.excess_at(coef, evaluation.correlation), -np.inf)
-    largest, unbalanced, worst, n_zeros = reduced(
-        (abs(coef), abs(imbalances), excess), (is_zero + 0.0,)
+    at_kink, imbalances = ~penalty.basic(coef), imbalance(penalty, coef, evaluation.correlation)
+    excess = xp.where(at_kink, penalty.excess_at(coef, evaluation.correlation), -np.inf)
+    largest, unbalanced, worst, n_at_kinks = reduced(
+        (abs(coef), abs(imbalances), excess), (at_kink + 0.0,)
     )
     inverse = sensitivity(imbalances)
     allowed = _SHARE_OF_TOL * xp.maximum(tol, RESOLUTION) * largest + 4 * floor
@@ -209,7 +209,7 @@ def _verdict(
 
     def is_tie(excess: Array, threshold: Array, band: Array) -> Array:
         """For arrays with the alphas on their last axis, and correlations known within `band`."""
-        margin = xp.where(coef.shape[-1] - n_zeros < rank, _TIE_MARGIN, _TIE_MARGIN_AT_FULL_RANK)
+        margin = xp.where(coef.shape[-1] - n_at_kinks < rank, _TIE_MARGIN, _TIE_MARGIN_AT_FULL_RANK)
         is_narrow = (band / _TIE_RESOLUTION) ** 2 <= variance
         return is_narrow & (abs(excess) <= band) & (threshold > margin * band)
 
@@ -232,7 +232,7 @@ def _verdict(
             stays |= (
                 is_blunt & ~hides_copies(band) & ((sharp < -band) | is_tie(sharp, thresholds, band))
             )
-            hidden, next_slack = dependent & is_zero.T & (sharp > band), xp.minimum(band, floor)
+            hidden, next_slack = dependent & at_kink.T & (sharp > band), xp.minimum(band, floor)
         moves = ~(dependent & stays) & ~is_clear(excess.T, pivots, doubt)
         any_moves, any_hidden = reduced(((moves.T + 0.0), (hidden & is_blunt).T + 0.0))
         passes, next_slack = passes & (any_moves == 0), xp.where(any_hidden > 0, next_slack, floor)

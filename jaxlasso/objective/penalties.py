@@ -1,6 +1,7 @@
 """The elastic net, whose methods are what the solvers may ask of any penalty."""
 
-from typing import Any, ClassVar, Self
+import dataclasses
+from typing import Any, Self
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from jaxlasso.backend.arrays import divide, huge, namespace
 from jaxlasso.backend.indexing import take
 from jaxlasso.backend.reductions import dot, maximum, total
 from jaxlasso.backend.types import Array, abs, pytree, replace, static
+from jaxlasso.objective.bounds import Bounds
+from jaxlasso.objective.groups import Groups
 
 
 def shrink(z: Array, threshold: Array) -> Array:
@@ -23,9 +26,6 @@ class Penalty:
     At several alphas, the arrays have a row each. `BoundedPenalty` and `GroupPenalty` extend it.
     """
 
-    has_bounds: ClassVar[bool] = False
-    has_groups: ClassVar[bool] = False
-
     thresholds: Array
     """The correlation that each feature must exceed to be non-zero."""
     ridges: Array | None
@@ -34,6 +34,8 @@ class Penalty:
     """Features held at 0: constant columns, and those of infinite weight."""
     smooth: bool = static(default=False, kw_only=True)
     """Whether the options rule out any kink at 0, so that a linear solve finds the optimum."""
+    bounds: Bounds | None = dataclasses.field(default=None, kw_only=True)
+    groups: Groups | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def curvature(self) -> Any:
@@ -42,7 +44,12 @@ class Penalty:
     @property
     def has_caps(self) -> bool:
         """Whether a coefficient may be held at a bound other than 0."""
-        return False
+        return self.bounds is not None and self.bounds.has_caps
+
+    @property
+    def largest_group(self) -> int:
+        """The most features that must enter a model together."""
+        return 1 if self.groups is None else self.groups.largest
 
     def times(self, alpha: Array) -> Self:
         """The penalty at one alpha, or at each of a vector. Excluded features get out of reach."""
@@ -137,6 +144,14 @@ class Penalty:
     def basic(self, coef: Array) -> Array:
         """Those of them that no bound holds, so that their correlations must balance."""
         return self.support(coef)
+
+    def cap_sides(self, coef: Array) -> Any:
+        """1 for a coefficient on an upper cap, -1 on a lower one, or 0. None if there are none."""
+        return None
+
+    def pinned(self, coef: Array, sides: Any) -> Array:
+        """`coef`, with the cap itself wherever `sides` names one."""
+        return coef
 
     def movable(self, coef: Array) -> Array:
         """The features at whose coefficients the penalty has no kink."""

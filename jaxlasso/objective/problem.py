@@ -11,9 +11,11 @@ from jaxlasso.backend.types import Array, Scalar, abs, pytree, replace, static
 from jaxlasso.designs.base import Design
 from jaxlasso.designs.curvature import Curvature
 from jaxlasso.designs.preconditioners import Preconditioner
-from jaxlasso.objective.bounds import BoundedPenalty, Bounds
+from jaxlasso.objective.bounded_penalty import BoundedPenalty
+from jaxlasso.objective.bounds import Bounds
 from jaxlasso.objective.data import Data
-from jaxlasso.objective.groups import GroupPenalty, Groups
+from jaxlasso.objective.group_penalty import GroupPenalty
+from jaxlasso.objective.groups import Groups
 from jaxlasso.objective.penalties import Penalty
 
 _NO_LIMIT = 2**30
@@ -44,8 +46,8 @@ class Problem:
     """
 
     data: Data
-    penalty: Any
-    """A `Penalty` of any kind, at an alpha of 1."""
+    penalty: Penalty
+    """At an alpha of 1."""
     alpha: Array
     """One number for the step functions, and a vector for a solve."""
     valid: Scalar
@@ -90,7 +92,7 @@ class Problem:
         xp, penalty, limit = namespace(self.valid), self.penalty, huge(dtype)
         ridges = None if penalty.ridges is None else xp.minimum(penalty.ridges, limit)
         penalty = replace(penalty, thresholds=xp.minimum(penalty.thresholds, limit), ridges=ridges)
-        if penalty.has_bounds:
+        if penalty.bounds:
             penalty = replace(penalty, bounds=penalty.bounds.scaled(xp.ones((), dtype)))
         # A float32 Gram matrix has too few digits to stand in for the rows.
         design, loss = (self.design, self.loss) if dtype == np.float64 else self.data.most_exact
@@ -109,7 +111,7 @@ class Problem:
             return slopes, intercept - slopes @ scaling.offset
         # Adding one number to every class changes nothing. Unless a penalty settles it, sum to 0.
         slopes = slopes.reshape(-1, *shape)
-        if not self.penalty.has_bounds:
+        if self.penalty.bounds is None:
             free = self.penalty.times(self.alpha).free.reshape(slopes.shape).all(1, keepdims=True)
             slopes = slopes - free * slopes.mean(1, keepdims=True)
         intercept = intercept - slopes @ scaling.offset[: shape[1]]
@@ -151,14 +153,16 @@ def penalise(data: Data, options: PenaltyOptions, alpha: Array) -> Problem:
     thresholds = xp.minimum(l1_ratio * l1, limit)
     ridges = xp.minimum((1 - l1_ratio) * l2 * unit, limit) if options.has_ridge else None
     if groups is not None:
-        return Problem(data, GroupPenalty(thresholds, ridges, excluded, groups), alpha, valid)
+        return Problem(
+            data, GroupPenalty(thresholds, ridges, excluded, groups=groups), alpha, valid
+        )
     if options.bounds is None:
         penalty = Penalty(thresholds, ridges, excluded, smooth=not options.has_l1)
         return Problem(data, penalty, alpha, valid)
     bounds = jax.tree.map(data.per_coefficient, options.bounds)
-    valid = valid & ((bounds.lower <= 0) & (bounds.upper >= 0)).all()
+    valid = valid & bounds.is_valid
     excluded = excluded | (bounds.lower == bounds.upper)
-    penalty = BoundedPenalty(thresholds, ridges, excluded, bounds.scaled(scaling.norm))
+    penalty = BoundedPenalty(thresholds, ridges, excluded, bounds=bounds.scaled(scaling.norm))
     return Problem(data, penalty, alpha, valid)
 
 

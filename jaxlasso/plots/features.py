@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxlasso.backend.reductions import first_of_each
 from jaxlasso.inference.result import Inference
 from jaxlasso.plots.shared import (
     AS_TEXT,
@@ -81,8 +82,7 @@ def plot_stability(
     """
     frequencies = fitted(selector, "frequencies_", 0, "Pass a StabilitySelection.")
     owners, names = owners_and_names(selector, feature_names, None, len(frequencies))
-    order = np.argsort(-frequencies, stable=True)
-    leaders = order[np.sort(np.unique(owners[order], return_index=True)[1])]
+    leaders = first_of_each(owners, np.argsort(-frequencies, stable=True))
     shown = leaders[:max_features][::-1]
     shown, kept = shown[frequencies[shown] > 0], selector.get_support()
     kind = "group" if hasattr(selector, "feature_groups_") else "feature"

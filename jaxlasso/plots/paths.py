@@ -12,6 +12,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from jaxlasso.api.execution import call
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.solution import Solution
+from jaxlasso.backend.reductions import first_of_each
 from jaxlasso.designs.moments import Moments
 from jaxlasso.inference.summary import printable
 from jaxlasso.plots.shared import (
@@ -142,7 +143,7 @@ def plot_path(
     ranked = np.lexsort((entry, -size))
     owners, names = owners_and_names(path, feature_names, feature_groups, n_features)
     owners = owners[entered]
-    ranked_owners = list(dict.fromkeys(owners[ranked]))
+    ranked_owners = owners[first_of_each(owners, ranked)]
     named, n_others = ranked_owners[:max_labels], len(ranked_owners[max_labels:])
     others = ranked[~np.isin(owners[ranked], named)]
 

@@ -43,7 +43,7 @@ def fit_path(inputs: Inputs, model: Model, grid: Grid | Array, control: Control)
     last = loss.evaluate(design, coef)[1]
     # Noise alone seldom correlates with any column by more than this.
     noise = (math.sqrt(2 * math.log(2 * len(coef))) + 1) * loss.residual_size(last) / n_rows**0.5
-    pull = abs(last.correlation) if penalty.has_groups else penalty.pull(last.correlation)
+    pull = abs(last.correlation) if penalty.groups else penalty.pull(last.correlation)
     can_grow = ~penalty.excluded & ((coef == 0) | penalty.basic(coef))
     unfitted = (pull * can_grow).max() > noise
     unfitted &= (2 * last.value > inputs.error_floor) & ((coef != 0).sum() < n_rows / 2)

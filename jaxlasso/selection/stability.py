@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxlasso.api.inputs import Inputs
 from jaxlasso.api.options import Grid, Model
+from jaxlasso.backend.reductions import first_of_each
 from jaxlasso.backend.types import Array, replace
 from jaxlasso.objective.families import FAMILIES
 from jaxlasso.objective.groups import Groups
@@ -135,9 +136,7 @@ class Picking:
         entry = (coef[:, entered] != 0).argmax(0)
         # Of those that enter between two alphas, the one that has grown most probably came first.
         size = abs(coef[entry, entered]) * fitted.feature_std[entered]
-        order = np.lexsort((-size, entry))
-        leaders = np.unique(self.group[entered[order]], return_index=True)[1]
-        first = order[np.sort(leaders)[: self.n_picked]]
+        first = first_of_each(self.group[entered], np.lexsort((-size, entry)))[: self.n_picked]
         n_alphas = len(coef) if len(first) < self.n_picked else 1 + entry[first].max(initial=0)
         return self.group[entered[first]], n_alphas
 

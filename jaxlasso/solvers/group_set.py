@@ -16,7 +16,8 @@ from jaxlasso.objective.optimality import RESOLUTION, Sensitivity
 from jaxlasso.objective.penalties import Penalty
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
-from jaxlasso.solvers.group_steps import Goal, Systems, descend
+from jaxlasso.solvers.group_steps import descend
+from jaxlasso.solvers.group_systems import Goal, Systems
 from jaxlasso.solvers.plan import Stage
 from jaxlasso.solvers.working_set import ModelStep, Proposal, StepFromImbalance, Task, WorkingSet
 
@@ -63,8 +64,9 @@ class GroupSet(WorkingSet):
 
     @classmethod
     def start(cls, problem: Problem, stage: Stage, previous: Any) -> "GroupSet":
+        """On NumPy it starts with no slots. On JAX it has all, and zeros for what they hold."""
         xp = namespace(problem.alpha)
-        features = xp.arange(room_for(0 * problem.rank, stage.capacity), dtype="int32")
+        features = xp.arange(room_for(xp.zeros((), "int32"), stage.capacity), dtype="int32")
         empty = cls(features, features, None, None, -xp.ones(()))
         if not len(features):
             return empty
@@ -78,6 +80,7 @@ class GroupSet(WorkingSet):
 
     def _holding(self, problem: Problem, features: Array) -> Self:
         xp, design, groups = namespace(features), problem.design, problem.penalty.groups
+        assert groups is not None
         slots, index = xp.arange(len(features), dtype="int32"), take(groups.index, features)
         is_held = sums_by_index((features < design.n_features) + 0.0, index, groups.count) > 0
         index = xp.maximum(take(is_held.cumsum(dtype="int32"), index) - 1, 0)
@@ -105,7 +108,7 @@ class GroupSet(WorkingSet):
         # A run of alphas also draws in groups that do not violate yet.
         wanted = candidates.n_violators * (1 + (len(problem.alpha) > 1) / 2) + _MIN_CANDIDATES // 2
         wanted = xp.minimum(wanted, xp.maximum(candidates.n_support, _MIN_CANDIDATES))
-        size = room_for(candidates.n_support + wanted + penalty.groups.largest, stage.capacity)
+        size = room_for(candidates.n_support + wanted + penalty.largest_group, stage.capacity)
         result = self._holding(problem, penalty.separable(largest(candidates.score, size)))
         if len(problem.alpha) > 1:
             return result
@@ -118,7 +121,7 @@ class GroupSet(WorkingSet):
         allowed = ~penalty.excluded
         return Goal(
             index=self.index,
-            n_groups=len(self.systems.radial.free),
+            n_groups=len(self.systems.radial.active),
             thresholds=penalty.thresholds * allowed,
             inverse_thresholds=divide(allowed, penalty.thresholds),
             ridges=penalty.curvature,
@@ -136,7 +139,8 @@ class GroupSet(WorkingSet):
         tol = task.tol if len(problem.alpha) > 1 else xp.minimum(task.tol, task.tol**2)
 
         def solve_alpha(last: _Reached, item: tuple) -> tuple[_Reached, tuple]:
-            is_wanted, is_rough, alpha, thresholds, ridges = item
+            is_wanted, is_partial, alpha, thresholds, ridges = item
+            is_rough = is_partial & ~task.is_retry
             penalty = replace(task.penalty, thresholds=thresholds, ridges=ridges)
             start, correlation = last.ahead(penalty, alpha)
             goal = self._goal(problem, task, penalty, _AIM * xp.maximum(tol, RESOLUTION))
@@ -144,7 +148,7 @@ class GroupSet(WorkingSet):
             end = descend(goal, last.systems, is_wanted)
             amplification, shortfall = end.systems.conditioning(goal, penalty, end.coef)
             error = _error(goal, end.error * shortfall, end.unbalanced, amplification)
-            error = choose(end.is_done, error, problem.loss.size(start))
+            error = choose(end.is_done & ~is_partial, error, problem.loss.size(start))
             rate = divide(end.coef - last.coef, last.alpha - alpha)
             return _Reached(end.systems, end.coef, end.correlation, alpha, rate), (
                 end.coef,
@@ -153,12 +157,13 @@ class GroupSet(WorkingSet):
             )
 
         is_wanted = xp.arange(len(task.alphas), dtype="int32") < task.n_alphas
-        is_rough = (task.thresholds != task.penalty.thresholds).any(-1)
-        is_rough = (is_rough | (self.best_outside > task.alphas)) & ~task.is_retry
+        # An answer for which groups are missing only prepares the next round.
+        is_partial = (task.thresholds != task.penalty.thresholds).any(-1)
+        is_partial |= self.best_outside > task.alphas
         # Outside the last working set, the round's own correlations were only screened.
         correlation = problem.loss.evaluate(columns, task.coef)[1].correlation
         start = _Reached(self.systems, task.coef, correlation, xp.zeros(()), 0 * task.coef)
-        items = is_wanted, is_rough, task.alphas, task.thresholds, task.penalty.ridges
+        items = is_wanted, is_partial, task.alphas, task.thresholds, task.penalty.ridges
         (systems, *_), (coef, errors, amplification) = scan(solve_alpha, start, items)
         residual, evaluation = problem.loss.evaluate(columns, coef)
 

@@ -76,20 +76,23 @@ class Subproblem:
     """Whether earlier rounds failed, so that exchanges are worth trying under any ridge term."""
     lower: Annotated[Array | None, "slots"] = None
     upper: Annotated[Array | None, "slots"] = None
-    rest: Annotated[Array | None, "slots"] = None
+    resting: Annotated[Array | None, "slots"] = None
     """If there may be caps, the coefficient of each slot that is not basic."""
 
-    def within(self, bounds: Bounds, rest: Array | None) -> Self:
-        coef = self.coef if rest is None else self.coef + rest
-        return replace(self, coef=coef, lower=bounds.lower, upper=bounds.upper, rest=rest)
+    def within(self, bounds: Bounds, resting: Array | None) -> Self:
+        """The problems under `bounds`, from a start that includes the `resting` coefficients."""
+        coef = self.coef if resting is None else self.coef + resting
+        return replace(self, coef=coef, lower=bounds.lower, upper=bounds.upper, resting=resting)
 
-    def way_in(self, lean: Array, rest: Array | None) -> Array:
+    def way_in(self, lean: Array, resting: Array | None) -> Array:
         """The direction in which a slot would enter: that of `lean`, unless a bound forbids it."""
         xp = namespace(lean)
         if self.lower is None:
             return xp.sign(lean)
-        rest = 0 * lean if rest is None else rest
-        return xp.where(rest == self.lower, 1, xp.where(rest == self.upper, -1, xp.sign(lean)))
+        resting = 0 * lean if resting is None else resting
+        return xp.where(
+            resting == self.lower, 1, xp.where(resting == self.upper, -1, xp.sign(lean))
+        )
 
     def cap(self, side: Array) -> Array:
         """How far from 0 the bound on that side is."""
@@ -110,7 +113,7 @@ class Subproblem:
         return correlation if self.ridges is None else correlation - at(self.ridges, row) * coef
 
     def end_of_move(
-        self, row: Any, start: Array, sign: Array, value: Array, rest: Array | None = None
+        self, row: Any, start: Array, sign: Array, value: Array, resting: Array | None = None
     ) -> tuple[Any, Any, Any]:
         """The coefficients and correlations after a move from `start`, and whether it is the last.
 
@@ -118,8 +121,8 @@ class Subproblem:
         """
         xp = namespace(start)
         coef = xp.where(sign * value > 0, value, 0)
-        if rest is not None:
-            coef = xp.clip(coef, self.lower, self.upper) + rest
+        if resting is not None:
+            coef = xp.clip(coef, self.lower, self.upper) + resting
         if self.is_one_move:
             return coef, self.correlation, np.True_  # No move follows, so none are needed.
         correlation = xp.where(sign != 0, sign * at(self.thresholds, row), value)
@@ -138,7 +141,7 @@ class Answers:
     coef: PerAlphaAndSlot
     diagonal: PerAlphaAndSlot
     """That of the tableau at each answer."""
-    rest: Annotated[Array | None, "slots"] = None
+    resting: Annotated[Array | None, "slots"] = None
 
 
 @pytree
@@ -157,11 +160,14 @@ class _Walk:
     waiting: Scalar
     """A slot that must enter although its pivot is small, or -1."""
     push: PerSlot
-    """How far each basic coefficient would fall if that slot entered fully."""
+    """How far each basic coefficient would fall if that slot entered fully.
+
+    With caps, that slot's own entry is how far it would move.
+    """
     budget: Scalar
     """How many more pivots this problem may take."""
     spare_rank: Scalar
-    rest: Annotated[Array | None, "slots"]
+    resting: Annotated[Array | None, "slots"]
 
     @property
     def goes_on(self) -> Array:
@@ -187,7 +193,7 @@ def follow(subproblem: Subproblem) -> Answers:
     tableau, sign, rows = subproblem.tableau, subproblem.sign, 0 * subproblem.thresholds
     zero: Any = np.int32(0)
     scalars = 0.0 * zero, 0.0 * zero, zero
-    at_rest = _Walk(sign, sign, sign, *scalars, sign, _budget(sign), zero, subproblem.rest)
+    at_rest = _Walk(sign, sign, sign, *scalars, sign, _budget(sign), zero, subproblem.resting)
     start = subproblem.coef, subproblem.correlation
 
     def unfinished(progress: _Progress) -> Array:
@@ -211,7 +217,7 @@ def follow(subproblem: Subproblem) -> Answers:
         (tableau, _Progress(zero, rows, rows, *start, at_rest, Pending.none(tableau))),
     )
     walk = progress.walk
-    return Answers(tableau, walk.sign, progress.coefs, progress.diagonals, walk.rest)
+    return Answers(tableau, walk.sign, progress.coefs, progress.diagonals, walk.resting)
 
 
 def _budget(slots: Array) -> Any:
@@ -230,7 +236,7 @@ def _move(subproblem: Subproblem, tableau: Array, progress: _Progress) -> _Progr
         (walk, progress.pending),
     )
     coef, correlation, settled = subproblem.end_of_move(
-        progress.solved, progress.coef, walk.sign, walk.value, walk.rest
+        progress.solved, progress.coef, walk.sign, walk.value, walk.resting
     )
     finished = ~walk.goes_on & (settled | (walk.budget <= 0))
     coefs = with_row(progress.coefs, progress.solved, coef)
@@ -250,10 +256,10 @@ def _new_walk(
     subproblem: Subproblem, tableau: Array, thresholds: Array, progress: _Progress
 ) -> _Walk:
     """The start of a move from `progress.coef`."""
-    xp, sign, rest = namespace(tableau), progress.walk.sign, progress.walk.rest
+    xp, sign, resting = namespace(tableau), progress.walk.sign, progress.walk.resting
     gradient = subproblem.gradient(progress.solved, progress.coef, progress.correlation)
-    pull = xp.where(sign != 0, sign, subproblem.way_in(gradient, rest)) * gradient
-    worst, n_basic = reduced((pull - _to_enter(thresholds, rest),), (abs(sign),))
+    pull = xp.where(sign != 0, sign, subproblem.way_in(gradient, resting)) * gradient
+    worst, n_basic = reduced((pull - _to_enter(thresholds, resting),), (abs(sign),))
     shift = sign * thresholds - abs(sign) * gradient
     return _Walk(
         value=xp.where(sign != 0, progress.coef, gradient),
@@ -267,13 +273,17 @@ def _new_walk(
         push=progress.walk.push,
         budget=progress.walk.budget - 1,
         spare_rank=subproblem.rank - n_basic.astype("int32"),
-        rest=rest,
+        resting=resting,
     )
 
 
-def _to_enter(thresholds: Array, rest: Array | None) -> Array:
+def _to_enter(thresholds: Array, resting: Array | None) -> Array:
     """What the correlation of each resting slot must exceed, in its way in."""
-    return thresholds if rest is None else namespace(rest).where(rest == 0, thresholds, -thresholds)
+    return (
+        thresholds
+        if resting is None
+        else namespace(resting).where(resting == 0, thresholds, -thresholds)
+    )
 
 
 def _boundaries(
@@ -286,9 +296,9 @@ def _boundaries(
     xp, sign, basic = namespace(final), walk.sign, walk.sign != 0
     # A waiting slot keeps the side that it reached, wherever an exchange would have it end.
     lean = choose(walk.waiting >= 0, walk.value + _TIE_BREAK * final, final)
-    side = xp.where(basic, -sign, subproblem.way_in(lean, walk.rest))
-    limit = xp.where(basic, 0, _to_enter(thresholds, walk.rest))
-    if walk.rest is None:
+    side = xp.where(basic, -sign, subproblem.way_in(lean, walk.resting))
+    limit = xp.where(basic, 0, _to_enter(thresholds, walk.resting))
+    if walk.resting is None:
         return side, limit
     cap = subproblem.cap(sign)
     rises = choose(walk.waiting >= 0, sign * walk.push < 0, sign * final > cap)
@@ -306,7 +316,7 @@ def _pivot(
     its own before any of that, it *jumps* there without a pivot.
     """
     xp, value, rate, sign = namespace(tableau), walk.value, walk.rate, walk.sign
-    remaining, widening, rest = walk.remaining, walk.widening, walk.rest
+    remaining, widening, resting = walk.remaining, walk.widening, walk.resting
     basic, slots, exchanging = sign != 0, xp.arange(len(sign), dtype="int32"), walk.waiting >= 0
 
     final = value + remaining * rate
@@ -316,8 +326,10 @@ def _pivot(
     to_kink = xp.where(overshoot > subproblem.slack, room / (room + overshoot), _NEVER)
     # A waiting slot displaces the first coefficient that it drives to a kink, if there is one.
     displaced = basic & (-side * walk.push > xp.maximum(room, -overshoot))
-    span: Any = None if rest is None else xp.where(rest == 0, subproblem.cap(side), abs(rest))
-    to_enter = 1 if rest is None else xp.fmin(span / abs(walk.push), 1)
+    span: Any = (
+        None if resting is None else xp.where(resting == 0, subproblem.cap(side), abs(resting))
+    )
+    to_enter = 1 if resting is None else xp.fmin(span / abs(walk.push), 1)
     to_exchange = xp.where(slots == walk.waiting, to_enter, _NEVER)
     to_exchange = xp.where(displaced, room / abs(walk.push), to_exchange)
     reach, slot = least(xp.where(exchanging, to_exchange, to_kink))
@@ -338,11 +350,11 @@ def _pivot(
     ignored = own & exchanging & ~leaving & (pivot <= DEPENDENT)
     does_pivot = found & ~waits & (leaving | (pivot > DEPENDENT))
     threshold, new_sign = at(thresholds, slot), own_side
-    if rest is not None:
+    if resting is not None:
         jumps = exchanging & ~leaving & (reach < 1)
         ignored, does_pivot = ignored & ~jumps, does_pivot & ~jumps
         # The pivot itself takes a coefficient to or from 0, so the kink is taken out meanwhile.
-        kink = choose(leaving, own_side * at(limit, slot), at(rest, slot))
+        kink = choose(leaving, own_side * at(limit, slot), at(resting, slot))
         value = value - own * kink * (leaving & does_pivot)
         threshold, new_sign = _to_enter(threshold, kink), choose(kink == 0, own_side, xp.sign(kink))
     inverse_pivot = choose(does_pivot, 1 / pivot, np.float64(0))
@@ -360,14 +372,8 @@ def _pivot(
     full_move = own_side * at(overshoot, slot) / choose(pivot > DEPENDENT, pivot, DEPENDENT**2)
     stays_out = _FAINT * at(overshoot, slot) < thresholds * abs(column)
     stays_out |= subproblem.is_one_sided | (pivot <= DEPENDENT)
-    if rest is not None:
-        stays_out |= sign * full_move * column < 0
-    push = xp.where(waits & stays_out & (abs(column) > _LEAST_SHARE), full_move * column, 0)
-    if rest is not None:
-        jump, turn = jumps * own_side * at(span, slot), 2 * jumps * own * own_side * widening
-        value += own * kink * (does_pivot & ~leaving) - jump * column - remaining * turn
-        rate, push = rate + turn, xp.where(own & waits, full_move, push)
-        rest = xp.where(own & does_pivot, kink * leaving, rest + own * jump)
+    if resting is not None:
+        stays_out |= sign * full_move * column < 0  # A cap has no other side.
     walk = replace(
         walk,
         value=value,
@@ -375,9 +381,27 @@ def _pivot(
         sign=xp.where(own & does_pivot, choose(leaving, 0, new_sign), sign),
         remaining=remaining,
         waiting=choose(waits, slot, choose(leaving, walk.waiting, np.int32(-1))),
-        push=push,
+        push=xp.where(waits & stays_out & (abs(column) > _LEAST_SHARE), full_move * column, 0),
         budget=walk.budget - 1,
         spare_rank=walk.spare_rank + does_pivot * choose(leaving, np.int32(1), np.int32(-1)),
-        rest=rest,
     )
+    if resting is not None:
+        walk = replace(
+            walk,
+            value=walk.value + own * kink * (does_pivot & ~leaving),
+            resting=xp.where(own & does_pivot, kink * leaving, resting),
+            push=xp.where(own & waits, full_move, walk.push),
+        )
+        walk = _jumped(walk, own * own_side * jumps, at(span, slot), column)
     return walk, pending.pivoted(slot, column, inverse_pivot, ~leaving)
+
+
+def _jumped(walk: _Walk, direction: Array, length: Array, column: Array) -> _Walk:
+    """After the one slot that has a `direction`, if any, goes from one of its kinks to the next."""
+    assert walk.resting is not None
+    # Its way in turns round, so its widened threshold now lies on the other side of the true one.
+    turn = 2 * direction * walk.widening
+    value = walk.value - direction.sum() * length * column - walk.remaining * turn
+    return replace(
+        walk, value=value, rate=walk.rate + turn, resting=walk.resting + direction * length
+    )

@@ -63,7 +63,7 @@ class _Members(NamedTuple):
     cache: Any
     tableau: Array
     sign: Array
-    rest: Array | None
+    resting: Array | None
 
 
 @pytree
@@ -85,7 +85,7 @@ class PivotSet(WorkingSet):
     """Whether it has lost so many digits that it must be rebuilt."""
     blocks_disabled: Scalar
     """Whether any tableau so far was fragile or failed. Blocks are too inexact from then on."""
-    rest: Annotated[Array | None, "slots"] = None
+    resting: Annotated[Array | None, "slots"] = None
     """If there may be caps, the coefficient of each slot that is not basic."""
 
     has_tableau: ClassVar[bool] = True
@@ -93,7 +93,7 @@ class PivotSet(WorkingSet):
     @property
     def held(self) -> Array:
         """Not 0 for the slots that are in the model, which must keep their features."""
-        return self.sign if self.rest is None else self.sign + self.rest
+        return self.sign if self.resting is None else self.sign + self.resting
 
     @classmethod
     def start(cls, problem: Problem, stage: Stage, previous: Any) -> "PivotSet":
@@ -101,7 +101,7 @@ class PivotSet(WorkingSet):
         if not isinstance(previous, cls):
             nothing = xp.zeros(0, "int32"), None, xp.zeros((0, 0)), xp.zeros(0)
             previous = cls(*nothing, xp.zeros((), "int32"), xp.zeros(()), *_NO_DAMAGE)
-            previous = replace(previous, rest=xp.zeros(0) if problem.penalty.has_caps else None)
+            previous = replace(previous, resting=xp.zeros(0) if problem.penalty.has_caps else None)
         length = room_for(previous.size, stage.capacity)
         return replace(
             previous,
@@ -109,7 +109,7 @@ class PivotSet(WorkingSet):
             cache=design.resized_cache(previous.cache, length),
             tableau=padded(previous.tableau, (length, length)),
             sign=padded(previous.sign, (length,)),
-            rest=jax.tree.map(lambda rest: padded(rest, (length,)), previous.rest),
+            resting=jax.tree.map(lambda resting: padded(resting, (length,)), previous.resting),
         )
 
     def rebuilt_if_needed(
@@ -135,9 +135,9 @@ class PivotSet(WorkingSet):
             cache, gram = problem.design.gram(None)
             gram = gram if ridges is None else gram + xp.diag(alpha * ridges)
             sign = xp.zeros(n_features)
-            rest = None if self.rest is None else sign
+            resting = None if self.resting is None else sign
             whole = type(self)(features, cache, gram, sign, size, alpha, *_NO_DAMAGE)
-            return replace(whole, rest=rest)
+            return replace(whole, resting=resting)
 
         if known(~stale):
             return self, reach * self.ridge_alpha
@@ -151,7 +151,7 @@ class PivotSet(WorkingSet):
                 features=xp.where(stale, n_features, self.features[kept]),
                 tableau=self.tableau[kept, kept],
                 sign=self.sign[kept] * ~stale,
-                rest=None if self.rest is None else self.rest[kept] * ~stale,
+                resting=None if self.resting is None else self.resting[kept] * ~stale,
                 size=size,
                 ridge_alpha=choose(stale, alpha, self.ridge_alpha),
                 updated_by_inverse=self.updated_by_inverse & ~stale,
@@ -187,11 +187,11 @@ class PivotSet(WorkingSet):
                 corner += xp.diag(self.ridge_alpha * take(problem.penalty.ridges, entering))
             # Any asymmetry here would grow with every pivot.
             tableau = with_rows_and_columns(old.tableau, slots, rows, (corner + corner.T) / 2)
-            rest = None if old.rest is None else padded(old.rest, (length,))
-            return _Members(features, cache, tableau, sign, rest)
+            resting = None if old.resting is None else padded(old.resting, (length,))
+            return _Members(features, cache, tableau, sign, resting)
 
         def admit_batch(old: _Members, n_offered: Any, n_admitted: Any) -> tuple:
-            held = replace(self, sign=old.sign, rest=old.rest).held != 0
+            held = replace(self, sign=old.sign, resting=old.resting).held != 0
             slots, entering, n_entering = candidates.replacements(
                 old.features, held, size, length, min(batch, length)
             )
@@ -205,7 +205,7 @@ class PivotSet(WorkingSet):
             lambda run: (run[1] < quota) & (run[2] == run[1]),
             lambda run: admit_batch(*run),
             (
-                _Members(self.features, self.cache, self.tableau, self.sign, self.rest),
+                _Members(self.features, self.cache, self.tableau, self.sign, self.resting),
                 np.int32(0),
                 np.int32(0),
             ),
@@ -215,7 +215,7 @@ class PivotSet(WorkingSet):
         return replace(self, **members._asdict(), size=size, updated_by_inverse=updated_by_inverse)
 
     def _uses_blocks(self, problem: Problem, stage: Stage) -> bool:
-        suits = stage.method == "blocks" and not self.blocks_disabled and self.rest is None
+        suits = stage.method == "blocks" and not self.blocks_disabled and self.resting is None
         return suits and prefers_blocks(int(self.size), len(problem.alpha))
 
     def _answers(self, problem: Problem, stage: Stage, task: Task) -> homotopy.Answers:
@@ -240,8 +240,8 @@ class PivotSet(WorkingSet):
             precision=_INNER_PRECISION * task.tol,
             is_retry=task.is_retry,
         )
-        if problem.penalty.has_bounds:
-            subproblem = subproblem.within(task.penalty.bounds, self.rest)
+        if task.penalty.bounds:
+            subproblem = subproblem.within(task.penalty.bounds, self.resting)
         assert_shapes(self, subproblem)
         if not on_host(start):
             return follow_at_capacity(subproblem, self.size, stage.capacities)
@@ -284,12 +284,14 @@ class PivotSet(WorkingSet):
         return replace(solved, worn=solved.worn | missed), proposal
 
     def can_start_from(self, coef: Array) -> Any:
-        moved = coef if self.rest is None else coef - self.rest
+        moved = coef if self.resting is None else coef - self.resting
         return ~self.worn & (count(abs(moved) - self.sign * moved) == 0)
 
     def with_new_gram(self, model: Problem, stage: Stage, alpha: Array, coef: Array) -> Self:
         xp, ridges = namespace(coef), model.penalty.ridges
-        basic = coef != 0 if self.rest is None else model.penalty.subset(self.features).basic(coef)
+        basic = (
+            coef != 0 if self.resting is None else model.penalty.subset(self.features).basic(coef)
+        )
 
         def pivoted(size: int) -> tuple[Array, Array]:
             gram = model.design.gram_rows(self.cache, self.features[:size], None)
@@ -305,7 +307,7 @@ class PivotSet(WorkingSet):
             self,
             tableau=tableau,
             sign=xp.sign(coef) * (basic & is_sound),
-            rest=None if self.rest is None else coef * (~basic & is_sound),
+            resting=None if self.resting is None else coef * (~basic & is_sound),
             ridge_alpha=alpha,
             updated_by_inverse=is_sound,
             worn=np.False_,
@@ -374,7 +376,7 @@ class PivotSet(WorkingSet):
             self,
             tableau=answers.tableau,
             sign=answers.sign,
-            rest=answers.rest,
+            resting=answers.resting,
             updated_by_inverse=updated_by_inverse,
             fragile=fragile,
             worn=worn,

@@ -112,7 +112,7 @@ def plan_for(problem: Problem, max_support: int | None = None) -> Plan:
         # With no ridge term either, this is the few free features of `alpha_max`.
         gram = has_ridge and problem.data.can_summarise
         return (Stage("products", (n_features,), n_features, gram, complete=True),)
-    group_size = penalty.groups.largest if penalty.has_groups else 1
+    group_size = penalty.largest_group
     if max_support is not None:
         limit = min(max_support + max(max_support // 4, _SPARE_SLOTS, group_size), n_features)
     # Without a ridge term, no support needs more features, or groups, than there are rows.
@@ -122,7 +122,7 @@ def plan_for(problem: Problem, max_support: int | None = None) -> Plan:
     needed = max(math.ceil(most / _FULLNESS), int(most) + max(_SPARE_SLOTS, group_size))
     top = min(needed, limit, design.gram_limit)
     last_room = n_features if limit == n_features else limit - group_size
-    exact_stages = _group_stages if penalty.has_groups else _pivot_stages
+    exact_stages = _group_stages if penalty.groups else _pivot_stages
     if top == limit or (top == needed and not has_ridge):
         *stages, last = exact_stages(problem, top)
         return (*stages, dataclasses.replace(last, room=last_room))
@@ -175,7 +175,7 @@ def _pivot_stages(problem: Problem, top: int) -> list[Stage]:
 def _group_stages(problem: Problem, top: int) -> list[Stage]:
     """The same for a group penalty, where each capacity is a stage of its own."""
     n_rows, n_features = problem.design.n_rows, problem.design.n_features
-    group_size, can_form_gram = problem.penalty.groups.largest, problem.data.can_summarise
+    group_size, can_form_gram = problem.penalty.largest_group, problem.data.can_summarise
     gram = can_form_gram and gram_pays(n_rows, n_features, len(problem.alpha))
     if top == n_features <= _ONE_CAPACITY and (gram or n_features <= _SMALL_SET):
         return [Stage("groups", (top,), top, gram, complete=True)]

@@ -20,16 +20,16 @@ type PerGroup = Annotated[Array, "groups"]
 class _Attempt(NamedTuple):
     system: Any
     move: Array
-    free: Array
+    active: Array
     is_blocked: Any
 
 
 @pytree
 class RadialSystem:
     matrix: Annotated[Array, "groups groups"]
-    free: PerGroup
-    """The groups that `lower` lets move."""
-    lower: Annotated[Array, "groups groups"]
+    active: PerGroup
+    """The groups that `factor` lets move."""
+    factor: Annotated[Array, "groups groups"]
 
     @classmethod
     def of(cls, matrix: Array) -> Self:
@@ -37,31 +37,33 @@ class RadialSystem:
         matrix = plus_diagonal(matrix, DAMPING * matrix.diagonal() + _JITTER)
         return cls(matrix, xp.zeros(size, bool), xp.eye(size))
 
-    def on(self, free: Array) -> Self:
+    def on(self, active: Array) -> Self:
         def factorised(system: Self) -> Self:
-            matrix = plus_diagonal(self.matrix * (free & free[:, None]), ~free)
-            return replace(system, free=free, lower=cholesky(matrix))
+            matrix = plus_diagonal(self.matrix * (active & active[:, None]), ~active)
+            return replace(system, active=active, factor=cholesky(matrix))
 
-        return updated_if((free != self.free).any(), factorised, self)
+        return updated_if((active != self.active).any(), factorised, self)
 
     def solve(self, pull: Array) -> Array:
-        return cholesky_solve(self.lower, pull * self.free)
+        return cholesky_solve(self.factor, pull * self.active)
 
     def bounded_move(self, pull: Array, room: Array) -> tuple[Self, Array]:
         """A move of at least `-room` that lowers the quadratic, as in Lawson and Hanson's NNLS.
 
         It heads for the minimum, and holds each group that reaches its bound on the way. The
-        groups that the resulting system leaves `free` are those that stay above it.
+        groups that the resulting system leaves `active` are those that stay above it.
         """
         xp = namespace(pull)
 
         def attempt(last: _Attempt) -> _Attempt:
-            system = last.system.on(last.free)
+            system = last.system.on(last.active)
             step = system.solve(pull - self.matrix @ last.move)
             reach = divide(xp.maximum(room + last.move, 0), -step, otherwise=np.inf)
             length = xp.minimum(reach.min(), 1)
-            free = last.free & (reach > length)
-            return _Attempt(system, last.move + length * step, free, (free != last.free).any())
+            active = last.active & (reach > length)
+            return _Attempt(
+                system, last.move + length * step, active, (active != last.active).any()
+            )
 
         start = _Attempt(self, 0 * pull, (room > 0) | (pull > 0), np.True_)
         end = while_loop(lambda last: last.is_blocked, attempt, start)

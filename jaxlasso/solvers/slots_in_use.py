@@ -45,7 +45,7 @@ def follow_at_capacity(
         return homotopy.follow(subproblem)
     # The thresholds stand in for the answers, whose shape they have.
     rows, size = subproblem.thresholds, capacity_for(size, capacities)
-    answers = homotopy.Answers(subproblem.tableau, subproblem.sign, rows, rows, subproblem.rest)
+    answers = homotopy.Answers(subproblem.tableau, subproblem.sign, rows, rows, subproblem.resting)
     for capacity in capacities:
         answers = updated_if(size == capacity, functools.partial(solve, capacity), answers)
     return answers

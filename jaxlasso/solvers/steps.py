@@ -8,6 +8,7 @@ from jax import lax
 
 from jaxlasso.backend.arrays import divide, namespace
 from jaxlasso.backend.flow import choose, cond, scan, while_loop
+from jaxlasso.backend.linalg import probe_like
 from jaxlasso.backend.reductions import peak
 from jaxlasso.backend.types import Array, PerFeature, PerRow, Scalar, pytree, replace
 from jaxlasso.designs.base import Design
@@ -172,6 +173,6 @@ def _steepest_curvature(objective: Objective, coef: Array) -> Array:
         product = curvature_on(design, support)(vector)
         return divide(product, peak(product)), peak(product)
 
-    probe = support * jnp.cos(jnp.arange(len(coef), dtype=coef.dtype) ** 1.5)
+    probe = support * probe_like(coef)
     steepest = scan(power_step, probe, jnp.arange(_POWER_STEPS))[1][-1]
     return _CURVATURE_MARGIN * steepest / loss.null_curvature

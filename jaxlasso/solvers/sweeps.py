@@ -17,7 +17,7 @@ _LOOKAHEAD = 32
 
 
 def sweep(objective: Objective, state: Iterate) -> Iterate:
-    if objective.penalty.has_groups:
+    if objective.penalty.groups:
         raise ValueError(
             "Coordinate descent cannot take feature_groups, since no coordinate can move a group "
             'from 0 alone. Use solver="auto", solver="fista" or fista_step.'

@@ -7,6 +7,7 @@ from jaxlasso.backend.types import Array, PerSlot, pytree
 from jaxlasso.designs.base import Columns
 from jaxlasso.objective.losses import Evaluation
 from jaxlasso.objective.optimality import Sensitivity
+from jaxlasso.objective.penalties import Penalty
 from jaxlasso.objective.problem import Problem
 from jaxlasso.solvers.candidates import Candidates
 from jaxlasso.solvers.plan import Stage
@@ -16,8 +17,8 @@ class Task(NamedTuple):
     """What an inner solver is given in one round. Arrays are over the slots."""
 
     alphas: Array
-    penalty: Any
-    """The `Penalty`, with a row for each alpha to try."""
+    penalty: Penalty
+    """With a row for each alpha to try."""
     thresholds: Array
     """Those to solve for: higher than the penalty's while much of the support is still outside."""
     n_alphas: Any
