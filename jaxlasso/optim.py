@@ -119,10 +119,10 @@ def _axes_within_groups(group_axis: int | None, shape: tuple[int, ...]) -> tuple
 def _shrink_slices(z: Any, length: Any, weight: Any, within: tuple[int, ...]) -> Any:
     """The proximal step of `sqrt(size) * norm(weight * w)`, with a `length` for each entry."""
     z, is_held = z.astype(jnp.promote_types(z.dtype, jnp.float32)), jnp.isinf(weight)
-    z, weight = jnp.where(is_held, 0, z), jnp.where(is_held, 0, weight).astype(z.dtype)
+    z, weight = jnp.where(is_held, 0, z), jnp.where(is_held, 0, weight).astype(z.real.dtype)
     size = math.prod(z.shape[axis] for axis in within)
     sums = functools.partial(jnp.sum, axis=within, keepdims=True)
-    return shrink_groups(z, size**0.5 * weight, jnp.asarray(length, z.dtype), sums)
+    return shrink_groups(z, size**0.5 * weight, jnp.asarray(length, weight.dtype), sums)
 
 
 def _proximal(

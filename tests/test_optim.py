@@ -191,3 +191,9 @@ def test_none_in_a_mask_is_refused():
     optimiser = proximal_sgd(0.1, 0.1, mask={"coef": True, "bias": None})
     with pytest.raises(ValueError, match="None"):
         optimiser.update(params, optimiser.init(params), params)
+
+
+def test_a_complex_group_keeps_its_phases():
+    weights, optimiser = jnp.array([[3j, 4.0]]), proximal_sgd(1.0, 1.0, group_axis=0)
+    updates, _ = optimiser.update(0 * weights, optimiser.init(weights), weights)
+    np.testing.assert_allclose(updates, -weights * 2**0.5 / 5)

@@ -94,7 +94,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def traced(*args: Any, **kwargs: Any) -> Any:
         return with_automatic_sharding(
-            lambda a, k: function(*a, **k), *varying_with((args, kwargs))
+            lambda a, k: varying_with(function(*a, **k), a, k), *varying_with((args, kwargs))
         )
 
     return functools.wraps(function)(jax.jit(exact_numerics(traced)))

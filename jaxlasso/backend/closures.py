@@ -6,15 +6,18 @@ derivative rules as the data does.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import jax
 import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Literal
 
 from jaxlasso.backend.arrays import exact_numerics, on_host
+from jaxlasso.backend.sharding import on_no_mesh, varying_with
 from jaxlasso.backend.types import Array, pytree, static
 
 
@@ -25,27 +28,51 @@ def nested_jaxprs(jaxpr: Any) -> Iterator[Any]:
         yield from nested_jaxprs(inner)
 
 
-def _is_told_by_text(jaxpr: Any) -> bool:
-    """Whether it holds nothing that printing leaves out: an array, or a rule written in Python."""
-    parts = list(nested_jaxprs(jaxpr))
-    equations = [equation for part in parts for equation in part.eqns]
-    operands = (operand for equation in equations for operand in equation.invars)
-    return not (
-        any(part.consts for part in parts)
-        or any(isinstance(x, jax.extend.core.Literal) and np.ndim(x.val) for x in operands)
-        or any("custom" in e.primitive.name or "callback" in e.primitive.name for e in equations)
-    )
+def _digest(jaxpr: Any) -> bytes:
+    """A hash of its text, and of the arrays inside it, which the text leaves out."""
+    digest = hashlib.sha256(str(jaxpr).encode())
+    for part in nested_jaxprs(jaxpr):
+        operands = (operand for equation in part.eqns for operand in equation.invars)
+        literals = (operand.val for operand in operands if isinstance(operand, Literal))
+        for array in (*part.consts, *literals):
+            digest.update(np.asarray(_stored(array)).tobytes())
+    return digest.digest()
+
+
+def _calls_python(jaxpr: Any) -> bool:
+    """Whether it holds a derivative rule or a callback, which no digest can tell from another."""
+    names = (equation.primitive.name for part in nested_jaxprs(jaxpr) for equation in part.eqns)
+    return any("custom" in name or "callback" in name for name in names)
+
+
+def _evaluated(jaxpr: Any, arguments: Iterable[Array]) -> list[Array]:
+    """`eval_jaxpr`, on the mesh that is in force now, and for arguments that may vary over it."""
+    variables = *jaxpr.constvars, *jaxpr.invars
+    values = dict(zip(variables, (*jaxpr.consts, *arguments), strict=True))
+
+    def read(atom: Any) -> Array:
+        return atom.val if isinstance(atom, Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        primitive, results = equation.primitive, varying_with([*map(read, equation.invars)])
+        if primitive.name == "jit":
+            results = _evaluated(equation.params["jaxpr"], results)
+        elif primitive.name != "pvary":
+            result = primitive.bind(*results, **primitive.get_bind_params(equation.params))
+            results = result if primitive.multiple_results else [result]
+        values.update(zip(equation.outvars, results, strict=True))
+    return [*map(read, jaxpr.outvars)]
 
 
 @dataclasses.dataclass(frozen=True)
 class _Program:
     """The function for one type. Equal to another if one compilation serves both."""
 
-    text: str
+    digest: bytes
     positions: tuple[int, ...]
     """Where each of its constants is among the closure's."""
     function_id: int | None
-    """None where the text tells all, so that a new lambda for each call compiles nothing."""
+    """None where the digest tells all, so that a new lambda for each call compiles nothing."""
     function: Any = dataclasses.field(compare=False)
     """Held so that no other function gets its id."""
     jaxpr: Any = dataclasses.field(compare=False)
@@ -85,7 +112,7 @@ class Closure:
         operands = *(self.constants[position] for position in program.positions), *arguments
         jaxpr = program.jaxpr
         typed = map(_restored, operands, (aval.dtype for aval in jaxpr.in_avals))
-        return jax.core.eval_jaxpr(jaxpr, jaxpr.consts, *typed)[0].astype(dtype)
+        return jnp.asarray(_evaluated(jaxpr, typed)[0], dtype)
 
 
 def _traced(
@@ -94,16 +121,17 @@ def _traced(
     """The program and its result's shape. What `constants` lacks is appended to it."""
     arguments = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     # A new lambda, since JAX would not trace a function that it has seen before.
-    closed, result = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)
-    jaxpr = _with_constants_as_arguments(closed, arguments)
+    with on_no_mesh():
+        closed, result = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)
+        jaxpr = _with_constants_as_arguments(closed, arguments)
     earlier, positions = list(constants), []
     for constant in map(_stored, closed.consts):
         found = (i for i, other in enumerate(earlier) if _is_same(other, constant))
         positions.append(next(found, len(constants)))
         if positions[-1] == len(constants):
             constants.append(constant)
-    identity = (None, None) if _is_told_by_text(jaxpr) else (id(function), function)
-    return _Program(str(jaxpr), tuple(positions), *identity, jaxpr), result
+    identity = (id(function), function) if _calls_python(jaxpr) else (None, None)
+    return _Program(_digest(jaxpr), tuple(positions), *identity, jaxpr), result
 
 
 def _with_constants_as_arguments(closed: Any, arguments: list) -> Any:

@@ -39,6 +39,12 @@ def with_automatic_sharding(function: Callable[..., Any], *args: Any) -> Any:
         return function(*jax.tree.map(jnp.asarray, args))
 
 
+def on_no_mesh() -> Any:
+    """A context in which what is traced names no mesh, unless it is inside `shard_map`."""
+    mesh = get_abstract_mesh()
+    return use_abstract_mesh(mesh if mesh.manual_axes else AbstractMesh((), ()))
+
+
 def _varying_axes(tree: Any) -> frozenset[str]:
     return frozenset().union(*(jax.typeof(x).mat.varying for x in jax.tree.leaves(tree)))
 

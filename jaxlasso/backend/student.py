@@ -1,7 +1,4 @@
-"""Student's t distribution, which JAX lacks. A callback to SciPy could not be exported.
-
-Neither function has a derivative.
-"""
+"""Student's t distribution, which JAX lacks. A callback to SciPy could not be exported."""
 
 from collections.abc import Callable
 
@@ -27,12 +24,27 @@ _NEWTON_STEPS = 5
 
 
 def upper_tail(df: Array, t: Array) -> Array:
-    """The probability of exceeding `t`, which is at least 0."""
-    return scipy.special.stdtr(df, -t) if on_host(t) else _in_jax(_upper_tail, df, t)
+    """The probability of exceeding `t`, which is at least 0. It differentiates in `t` alone."""
+    return scipy.special.stdtr(df, -t) if on_host(t) else _traced_tail(df, t)
+
+
+@jax.custom_jvp
+def _traced_tail(df: Array, t: Array) -> Array:
+    return _in_jax(_upper_tail, df, t)
+
+
+@_traced_tail.defjvp
+def _tail_rule(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    df, t = primals
+    # An unreported feature's NaN would spread to every gradient.
+    is_known = jnp.isfinite(t) & (df > 0)
+    df, t = jnp.where(is_known, jnp.minimum(df, _NORMAL_DF), 1), jnp.where(is_known, t, 0)
+    log_density = _in_jax(_log_density, df, 0 * t) - (df + 1) / 2 * jnp.log1p(t**2 / df)
+    return _traced_tail(*primals), -jnp.exp(log_density) * jnp.where(is_known, tangents[1], 0)
 
 
 def upper_quantile(df: Array, tail: Array) -> Array:
-    """The value that is exceeded with probability `tail`, which is at most a half."""
+    """The value that is exceeded with probability `tail`, at most a half. It has no derivative."""
     return -scipy.special.stdtrit(df, tail) if on_host(tail) else _in_jax(_quantile, df, tail)
 
 
@@ -49,7 +61,7 @@ def _in_jax(function: Callable[[Array, Array], Array], df: Array, x: Array) -> A
 
 
 def _log_density(df: Array, t: Array) -> Array:
-    """Its peak is held still above `_SERIES_DF`, where only a step's length depends on it."""
+    """Its peak is held still above `_SERIES_DF`, which changes it by less than 1e-4."""
     half = jnp.minimum(df, _SERIES_DF) / 2
     log_peak = lax.lgamma(half + 0.5) - lax.lgamma(half) - jnp.log(2 * np.pi * half) / 2
     return log_peak - (df + 1) / 2 * jnp.log1p(t**2 / df)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxlasso.backend.arrays import is_under_trace, on_host
 from jaxlasso.backend.closures import Closure, nested_jaxprs
 from jaxlasso.backend.flow import program
+from jaxlasso.backend.sharding import varying_with
 from jaxlasso.backend.types import Array
 
 # The shares of a product's size by which it may differ from what its transpose says of it, and from
@@ -51,8 +52,8 @@ class Operator:
         shape: That of the matrix which it stands for.
 
     Raises:
-        ValueError: If the function is not linear, or does not compute in float64. What only its
-            values show, such as a constant term, gives `Status.INVALID` under a trace.
+        ValueError: If the function is not linear, or does not compute in float64. Under a trace,
+            one that is not linear gives `Status.INVALID` instead.
 
     Examples:
         >>> from jaxlasso import solve_lasso
@@ -72,7 +73,7 @@ class Operator:
         self._function = _closure_of(function, int(n_features))
         self.shape = self._function.result.shape[0], int(n_features)
         with jax.enable_x64(True):
-            _require_linear_in_float64.eval_shape(self)  # type: ignore
+            _require_float64.eval_shape(self)  # type: ignore
             if not is_under_trace(self):
                 for message in np.compress(self.faults(), _FAULTS):
                     raise ValueError(str(message))
@@ -139,7 +140,8 @@ def _times(operator: Operator, coef: Array) -> Array:
 @program
 def _transposed_times(operator: Operator, values: Array) -> Array:
     # `linear_transpose` cannot pass a loop. XLA drops the product at 0, which nothing reads.
-    return jax.vjp(operator._function, jnp.zeros(operator.shape[1], values.dtype))[1](values)[0]
+    zeros = varying_with(jnp.zeros(operator.shape[1], values.dtype), operator, values)
+    return jax.vjp(operator._function, zeros)[1](varying_with(values, zeros))[0]
 
 
 def _for_each_vector(
@@ -155,24 +157,15 @@ def _for_each_vector(
 
 
 @program
-def _require_linear_in_float64(operator: Operator) -> None:
+def _require_float64(operator: Operator) -> None:
     """Tracing this is the check, so JAX's cache makes it once for each program."""
     n_rows, n_features = operator.shape
-
-    def transposed_at(point: Array) -> Array:
-        pullback = jax.vjp(operator._function, point)[1]
-        # This has only the operations that the coefficients pass through.
-        for jaxpr in nested_jaxprs(jax.make_jaxpr(pullback)(jnp.zeros(n_rows)).jaxpr):
-            for dtype in (x.aval.dtype for equation in jaxpr.eqns for x in equation.outvars):
-                if jnp.issubdtype(dtype, jnp.inexact) and jnp.finfo(dtype).bits < 64:
-                    raise ValueError(_NOT_FLOAT64.format(f"it passes through {dtype}"))
-        return pullback(jnp.zeros(n_rows))[0]
-
-    transposed_at(jnp.zeros(n_features))
-    try:
-        jax.vmap(transposed_at, out_axes=None)(jnp.zeros((2, n_features)))
-    except ValueError as error:
-        raise ValueError(_NOT_LINEAR.format("its derivative depends on coef")) from error
+    pullback = jax.vjp(operator._function, jnp.zeros(n_features))[1]
+    # This has only the operations that the coefficients pass through.
+    for jaxpr in nested_jaxprs(jax.make_jaxpr(pullback)(jnp.zeros(n_rows)).jaxpr):
+        for dtype in (x.aval.dtype for equation in jaxpr.eqns for x in equation.outvars):
+            if jnp.issubdtype(dtype, jnp.inexact) and jnp.finfo(dtype).bits < 64:
+                raise ValueError(_NOT_FLOAT64.format(f"it passes through {dtype}"))
 
 
 @program

@@ -14,7 +14,8 @@ from jax import lax
 
 from jaxlasso.backend.arrays import as_type, divide, namespace
 from jaxlasso.backend.closures import on_either_backend
-from jaxlasso.backend.flow import stack_map
+from jaxlasso.backend.flow import scan, stack_map
+from jaxlasso.backend.sharding import varying_with
 from jaxlasso.backend.transforms import in_float64
 from jaxlasso.backend.types import Array, pytree
 from jaxlasso.designs.base import Scaling, UncentredDesign
@@ -22,6 +23,9 @@ from jaxlasso.designs.operator import Operator, probe
 
 # Each pair costs three products. With 16, a norm is off by 12%, and one in 10^5 by a factor of 2.
 _PROBE_PAIRS = 16
+# Norms are powers of this. Being discrete, they rightly have no derivative, although FISTA's steps
+# depend on them.
+_NORM_RATIO = 1.1
 # A column whose products are within this factor of their own rounding error is 0, or constant.
 _NOISE_MARGIN = 32
 # A Gram matrix costs two products a row, and a solve without one may take tens for each feature if
@@ -77,8 +81,12 @@ def _estimated_norms(X: Operator, given_weights: Array, centred: Array) -> Array
         return (signal + one**2 + other**2, noise + (one + other - both) ** 2), None
 
     zeros = jnp.zeros(X.shape[1])
-    signal, noise = lax.scan(add_pair, (zeros, zeros), jnp.arange(_PROBE_PAIRS))[0]
-    norm = jnp.sqrt(signal / (2 * _PROBE_PAIRS))
+    signal, noise = scan(
+        add_pair, varying_with((zeros, zeros), X, weights), jnp.arange(_PROBE_PAIRS)
+    )[0]
+    norm = _NORM_RATIO ** jnp.round(
+        jnp.log(signal / (2 * _PROBE_PAIRS)) / (2 * math.log(_NORM_RATIO))
+    )
     norm = jnp.where(signal < _NOISE_MARGIN**2 * noise, 0, norm)
     # The transpose knows nothing of a constant term, even if that is NaN.
     is_invalid = X.faults().any() | X.times(zeros).any()

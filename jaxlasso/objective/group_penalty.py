@@ -139,7 +139,7 @@ def shrink_groups(z: Array, weights: Any, lengths: Any, sums: Callable[[Array], 
     or the root of a concave and nearly straight function, to which Newton's steps rise (Moré and
     Sorensen 1983). With equal weights and lengths, the first is exact.
     """
-    xp, terms = namespace(z), (weights * z, lengths * weights * weights)
+    xp, terms = namespace(z), (abs(weights * z), lengths * weights * weights)
 
     def newton(last: _Search, weighted: Array, offsets: Array) -> _Search:
         direction = divide(weighted, last.radii + offsets)

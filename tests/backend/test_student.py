@@ -21,3 +21,9 @@ def test_the_quantile_is_scipys(dtype):
     assert quantile.dtype == dtype
     expected = scipy.stats.t.isf(tail.astype(float), df.astype(float))
     np.testing.assert_allclose(quantile, expected, rtol=1e-10 if dtype == np.float64 else 2e-7)
+
+
+def test_the_tail_falls_by_the_density():
+    df, t = np.array([1, 7, np.inf, np.nan]), np.array([0.5, 2, 3, np.nan])
+    slopes = jax.grad(lambda t: upper_tail(df, t).sum())(t)
+    np.testing.assert_allclose(slopes, [*-scipy.stats.t.pdf(t[:3], df[:3]), 0], rtol=1e-4)

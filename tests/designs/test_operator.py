@@ -300,3 +300,37 @@ def _with_x64_off(operator):
 def test_what_needs_every_column_is_refused(use, message):
     with pytest.raises(ValueError, match=message):
         use(blur(KERNEL))
+
+
+def test_an_array_inside_a_jitted_function_may_change():
+    y, width = np.random.default_rng(0).normal(size=12), 1.0
+
+    @jax.jit(static_argnums=1)
+    def blur(coef, width):
+        return jnp.convolve(coef, np.exp(-((np.arange(-2, 3) / width) ** 2)), "same")
+
+    def forward(coef):
+        return blur(coef, width)
+
+    for width in 1.0, 2.0:  # noqa: B007
+        X = np.asarray(jax.jacfwd(forward)(jnp.zeros(12)))
+        coef = jl.solve_lasso(jl.Operator(forward, 12), y, 0.02).coef
+        oracles.assert_coef_close(X, coef, oracles.exact_lasso(X, y, 0.02)[0])
+
+
+def test_interpolation_is_linear():
+    x = np.linspace(0, 1, 8)
+    operator = jl.Operator(lambda coef: jnp.interp(x**2, x, coef), 8)
+    np.testing.assert_allclose(operator.times(x**3), np.interp(x**2, x, x**3), atol=1e-15)
+
+
+def test_one_fista_step_differentiates_in_the_operator():
+    @jax.jit
+    @jax.value_and_grad
+    def total(scale):
+        steps = jl.Operator(lambda coef: scale * jnp.cumsum(coef), 4)
+        problem = jl.make_problem(steps, np.array([1.0, 1, 5, 5]), 0.25)
+        return jl.fista_step(problem, jl.init_state(problem)).coef.sum()
+
+    (before, _), (_, slope), (after, _) = map(total, (1 - 1e-6, 1.0, 1 + 1e-6))
+    np.testing.assert_allclose(slope, (after - before) / 2e-6, rtol=1e-6)
