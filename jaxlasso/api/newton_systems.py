@@ -20,6 +20,8 @@ from jaxlasso.solvers.plan import Stage, plan_for
 
 # The residual, relative to the right-hand side, at which conjugate gradients stop.
 _RESIDUAL = 2e-15
+# A coefficient repeats others if they leave it less than this share of its curvature.
+_REPEATED = 1e-11
 
 
 def solve_newton_systems(
@@ -76,6 +78,11 @@ def _solve_on_stage(
     # Just enough to factorise a singular matrix. The second solve undoes it where it matters.
     jitter = 2 * epsilon(np.float64) * (count(support) + 4) * jnp.diag(matrix.diagonal())
     lower, rhs = cholesky(matrix + jitter), take(rhs, features).T
+    if penalty.groups:
+        # Copies of a group may all be in the model. Holding one coefficient of each later copy
+        # still keeps a float32 tangent's rounding error from moving them far apart.
+        matrix += identity * (lower.diagonal() ** 2 < _REPEATED * matrix.diagonal())
+        lower = cholesky(matrix + jitter)
     solution = cholesky_solve(lower, rhs)
     solution += cholesky_solve(lower, rhs - matrix @ solution)
     return spread_out(solution.T, features, len(support))

@@ -18,6 +18,8 @@ from jaxlasso.backend.types import Array
 # its float32 form. Both are far above rounding error, and far below what a wrong function gives.
 _TRANSPOSE_ERROR = 1e-9
 _FLOAT32_ERROR = 1e-2
+# A function is also tried at this size, in case it is linear only up to some limit.
+_FAR = 2.0**100
 
 _NOT_LINEAR = (
     "An Operator's function must be linear in coef, but {}. Pass a constant term as `offset`, and "
@@ -173,8 +175,9 @@ def _faults(operator: Operator) -> jax.Array:
     """A flag for each of `_FAULTS`. A NaN sets none: that is bad data, not a bad function."""
     coef, values = (probe(seed, length) for seed, length in enumerate(operator.shape[::-1]))
     at_zero, fitted = operator.times(0 * coef), operator.times(coef)
-    terms = fitted * values, coef * operator.transposed_times(values)
-    mismatch = abs(terms[0].sum() - terms[1].sum())
+    both = jnp.stack([fitted, operator.times(_FAR * coef) / _FAR])
+    terms = both * values, coef * operator.transposed_times(values)
+    mismatch = abs(terms[0].sum(-1) - terms[1].sum()).max()
     is_mistransposed = mismatch > _TRANSPOSE_ERROR * sum(abs(term).max() for term in terms)
     drift = 0 if operator.needs_x64 else operator.times(coef.astype("float32")) - fitted
     changes_with_type = jnp.abs(drift).max() > _FLOAT32_ERROR * abs(fitted).max()

@@ -1,4 +1,4 @@
-"""The columns that inference leaves out of a group, because the rest of it repeats them.
+"""The columns that inference does not report of a group, because the rest of it repeats them.
 
 With every level of a factor and an intercept, no level has an effect of its own. Without the first,
 each other level's is its difference from that one.

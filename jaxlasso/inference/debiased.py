@@ -132,9 +132,11 @@ def _debiased_lasso(
 
     def for_each(function: Callable[[ColumnFit], Array], features: Array, nothing: Array) -> Array:
         def of_feature(feature: Array) -> Array:
-            arguments = data, weights, reported, strength, feature
-            wanted = data.valid & (feature < n_features)
-            return cond(wanted, lambda: function(fit_column(*arguments)), lambda: nothing)
+            def fitted() -> Array:
+                own = xp.where(request.contrast_of(feature)[0], np.inf, weights)
+                return function(fit_column(data, own, reported, strength, feature))
+
+            return cond(data.valid & (feature < n_features), fitted, lambda: nothing)
 
         return stack_map(of_feature, features)
 
@@ -146,7 +148,8 @@ def _debiased_lasso(
     suspects = strong | neighbours.any(0)
 
     def estimate(column: ColumnFit) -> Array:
-        direction, mean_square, exists = direction_of(data, column, suspects)
+        avoided = suspects | request.contrast_of(column.feature)[1]
+        direction, mean_square, exists = direction_of(data, column, avoided)
         stderr, df = noise.errors(mean_square[None], lambda _: (direction[None], 0))
         value = xp.where(exists, direction @ data.loss.null_correlation, fit.coef[column.feature])
         return xp.stack([value, xp.where(exists, stderr[0], np.inf), df[0], column.aliased])
@@ -190,7 +193,7 @@ def debiased_inference(
         penalty_weights: The model's. Free features are always reported and adjusted for, and
             excluded ones are left out. Other values make no difference.
         feature_groups: The model's. A group is reported whole if any of it is selected. A column
-            that the rest of it repeats, such as a factor's first level, is left out as a baseline.
+            that the rest of it repeats, such as a factor's first level, is only a baseline.
         sample_weight: Relative weights. Unequal ones get sandwich standard errors, except in
             `Moments`, which keep no residuals.
         fit_intercept: Whether the model has an intercept.

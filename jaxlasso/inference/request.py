@@ -7,6 +7,7 @@ import numpy as np
 from jaxlasso.api.structure import groups_from
 from jaxlasso.api.values import as_count, as_flag, as_numbers, as_optional
 from jaxlasso.backend.arrays import is_traced, namespace
+from jaxlasso.backend.indexing import at
 from jaxlasso.backend.types import Array, PerFeature, Scalar, abs, pytree, replace, static
 from jaxlasso.inference.baselines import baselines
 from jaxlasso.objective.data import Data
@@ -25,6 +26,8 @@ class Request:
     """The most features that may be reported."""
     n_targets: int = static(default=1)
     """How many like this one are asked for, all of which take time."""
+    baselines: Array | None = None
+    """The features that are not reported, since the rest of their groups are measured from them."""
 
     @property
     def valid(self) -> Array:
@@ -33,16 +36,26 @@ class Request:
     def features_of(self, data: Data) -> tuple[Array, Array]:
         """The features that the model could choose from, and the selected and free among them."""
         candidates, free = data.feature_roles(self.penalty_weights)
-        return candidates | free, free | (candidates & (self.selected != 0))
+        reported = free | (candidates & (self.selected != 0))
+        return candidates | free, reported if self.baselines is None else reported & ~self.baselines
 
     def by_whole_groups(self, data: Data) -> Self:
         """The request for all of each group that has a selected feature, less its baseline."""
         if self.groups is None:
             return self
-        xp = namespace(self.selected)
         whole = replace(self, selected=self.groups.sums(abs(self.selected)))
-        is_baseline = baselines(data, self.groups, whole.features_of(data)[1])
-        return replace(whole, penalty_weights=xp.where(is_baseline, np.inf, self.penalty_weights))
+        return replace(whole, baselines=baselines(data, self.groups, whole.features_of(data)[1]))
+
+    def contrast_of(self, feature: Array) -> tuple[Any, Any]:
+        """The baselines that a feature's effect is measured from, and the group if there are any.
+
+        Only a direction that is blind to the rest of the group measures that difference. For every
+        other feature a baseline is a column like any other, which may be the one with the effect.
+        """
+        if self.groups is None or self.baselines is None:
+            return np.False_, np.False_
+        in_group = self.groups.index == at(self.groups.index, feature)
+        return in_group & self.baselines, in_group & (in_group & self.baselines).any()
 
 
 def checked_level(level: Any) -> Array:

@@ -72,7 +72,9 @@ class GroupSet(WorkingSet):
             return empty
         shapes = jax.eval_shape(lambda problem: empty._holding(problem, features), problem)
         zeros = jax.tree.map(lambda x: xp.zeros(x.shape, x.dtype), shapes)
-        return replace(zeros, best_outside=empty.best_outside)
+        # A design may fill its cache at once, and never again.
+        cache = problem.design.resized_cache(None, stage.capacity)
+        return replace(zeros, cache=cache, best_outside=empty.best_outside)
 
     @property
     def size(self) -> int:
@@ -138,6 +140,9 @@ class GroupSet(WorkingSet):
         # One alpha alone is worth a few more steps: they make the answer all but exact.
         tol = task.tol if len(problem.alpha) > 1 else xp.minimum(task.tol, task.tol**2)
 
+        # Old systems can make a flat direction, as of a repeated group, look only nearly flat.
+        is_repeat = ~task.is_first
+
         def solve_alpha(last: _Reached, item: tuple) -> tuple[_Reached, tuple]:
             is_wanted, is_partial, alpha, thresholds, ridges = item
             is_rough = is_partial & ~task.is_retry
@@ -145,8 +150,8 @@ class GroupSet(WorkingSet):
             start, correlation = last.ahead(penalty, alpha)
             goal = self._goal(problem, task, penalty, _AIM * xp.maximum(tol, RESOLUTION))
             goal = goal._replace(start=start, correlation=correlation, is_rough=is_rough)
-            end = descend(goal, last.systems, is_wanted)
-            amplification, shortfall = end.systems.conditioning(goal, penalty, end.coef)
+            end = descend(goal, last.systems, is_wanted, must_refresh=is_repeat & (last.alpha == 0))
+            amplification, shortfall = end.systems.conditioning(goal)
             error = _error(goal, end.error * shortfall, end.unbalanced, amplification)
             error = choose(end.is_done & ~is_partial, error, problem.loss.size(start))
             rate = divide(end.coef - last.coef, last.alpha - alpha)
@@ -186,10 +191,11 @@ class GroupSet(WorkingSet):
         xp, penalty = namespace(task.coef), task.penalty.row(0)
         goal = self._goal(model, task, penalty, 0.0)._replace(reduction=_MODEL_ERROR)
         end = descend(goal, self.systems)
-        amplification, shortfall = end.systems.conditioning(goal, penalty, end.coef)
+        amplification, shortfall = end.systems.conditioning(goal)
 
         def step_from(imbalance: Array) -> ModelStep:
-            unbalanced, step = peak(imbalance), end.systems.newton_step(goal, end.coef, imbalance)
+            compliance, _ = goal.compliance(end.radii)
+            unbalanced, step = peak(imbalance), end.systems.newton_step(goal, compliance, imbalance)
             length = xp.maximum(_STALENESS * shortfall * peak(step), unbalanced)
             error = _error(goal, length, unbalanced, amplification)
             return ModelStep(unbalanced, error, amplification, None)

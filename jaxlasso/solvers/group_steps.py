@@ -59,7 +59,9 @@ class Descent(NamedTuple):
         return namespace(self.coef).maximum(_SLOW / (1 - _SLOW) * self.length, self.unbalanced)
 
 
-def descend(goal: Goal, systems: Systems, is_wanted: Any = np.True_) -> Descent:
+def descend(
+    goal: Goal, systems: Systems, is_wanted: Any = np.True_, must_refresh: Any = np.False_
+) -> Descent:
     radii, unknown = goal.radii_of(goal.start), np.inf + 0 * goal.start[0]
     start = Descent(
         systems,
@@ -69,7 +71,7 @@ def descend(goal: Goal, systems: Systems, is_wanted: Any = np.True_) -> Descent:
         _Anchor(unknown, goal.start, radii, radii),
         length=unknown,
         unbalanced=unknown,
-        must_refresh=np.False_,
+        must_refresh=must_refresh,
         is_done=~is_wanted,
         steps=np.int32(0),
     )

@@ -6,6 +6,7 @@ ridge system solves the regression with those. The radial system says how fast t
 correlations fall as their radii grow, while that regression stays solved.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from jaxlasso.backend.linalg import plus_diagonal, probe_like
 from jaxlasso.backend.reductions import maximum, peak, sums_by_index
 from jaxlasso.backend.types import Array, PerSlot, Scalar, abs
 from jaxlasso.designs.ridge_systems import RidgeSystem
-from jaxlasso.objective.penalties import Penalty
 from jaxlasso.solvers.radial_system import DAMPING, RadialSystem
 
 # The systems are made anew once a compliance has changed by this share. More saves factors, and
@@ -98,32 +98,31 @@ class Systems(NamedTuple):
         of_ridges = goal.group_sums(divide(directions**2 * (goal.ridges + DAMPING), share))
         return Systems(self.ridge, RadialSystem.of(plus_diagonal(matrix, of_ridges)), directions)
 
-    def newton_step(self, goal: Goal, coef: Array, imbalance: Array) -> Array:
-        """What cancelling `imbalance` adds to `coef`, whose support is the last step's."""
-        across, gram_move = self.ridge.solve(goal.compliance(goal.radii_of(coef))[0] * imbalance)
+    def newton_step(self, goal: Goal, compliance: Array, imbalance: Array) -> Array:
+        """What cancelling `imbalance` adds to the coefficients, on the last step's support."""
+        across, gram_move = self.ridge.solve(compliance * imbalance)
         growth = self.radial.solve(goal.group_sums(self.directions * (imbalance - gram_move)))
         return across + self.ridge.solve(self.directions * goal.on_slots(growth))[0]
 
-    def conditioning(self, goal: Goal, penalty: Penalty, coef: Array) -> tuple[Array, Array]:
+    def conditioning(self, goal: Goal) -> tuple[Array, Array]:
         """The size of the inverse Hessian, and the factor by which damping shortens a step.
 
         Both leave out directions that are exactly flat, along which any answer is as good.
         """
-        xp, moves = namespace(coef), self.ridge.compliance > 0
-        estimate = xp.maximum(
-            maximum(self.ridge.compliance), self.radial.factor.diagonal().min() ** -2
-        )
+        compliance = self.ridge.compliance
+        xp, inverse = namespace(compliance), functools.partial(self.newton_step, goal, compliance)
+        estimate = xp.maximum(maximum(compliance), self.radial.factor.diagonal().min() ** -2)
 
         def damped(move: Array, _: Any) -> tuple[Array, Array]:
-            """Each direction of curvature `c` shrinks to `c / (c + DAMPING)` of itself."""
-            product = self.ridge.times(move) + penalty.hessian_times(coef, move)
-            move = self.newton_step(goal, coef, moves * product)
+            """Each direction of curvature `c` shrinks to `c / (c + damping)` of itself."""
+            growth = self.radial.damping * goal.group_sums(self.directions * move)
+            move = move - inverse(DAMPING * move + self.directions * goal.on_slots(growth))
             return move, peak(move)
 
         def probed() -> tuple[Array, Array]:
-            # The flattest direction dominates. With `d = c + DAMPING` there, the three sizes are
+            # The flattest direction dominates. With `d = c + damping` there, the three sizes are
             # `1 / d`, `c / d**2` and `c**2 / d**3`, from which `d / c` and `1 / c` follow.
-            move = self.newton_step(goal, coef, moves * probe_like(coef))
+            move = inverse((compliance > 0) * probe_like(compliance))
             once, twice = scan(damped, move, xp.arange(2))[1]
             shortfall = xp.maximum(divide(once, twice) * (once > _FLAT * peak(move)), 1)
             return xp.maximum(once, 1) * shortfall**2, shortfall

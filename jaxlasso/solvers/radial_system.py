@@ -27,6 +27,8 @@ class _Attempt(NamedTuple):
 @pytree
 class RadialSystem:
     matrix: Annotated[Array, "groups groups"]
+    damping: PerGroup
+    """What has been added to its diagonal."""
     active: PerGroup
     """The groups that `factor` lets move."""
     factor: Annotated[Array, "groups groups"]
@@ -34,8 +36,8 @@ class RadialSystem:
     @classmethod
     def of(cls, matrix: Array) -> Self:
         xp, size = namespace(matrix), len(matrix)
-        matrix = plus_diagonal(matrix, DAMPING * matrix.diagonal() + _JITTER)
-        return cls(matrix, xp.zeros(size, bool), xp.eye(size))
+        damping = DAMPING * matrix.diagonal() + _JITTER
+        return cls(plus_diagonal(matrix, damping), damping, xp.zeros(size, bool), xp.eye(size))
 
     def on(self, active: Array) -> Self:
         def factorised(system: Self) -> Self:

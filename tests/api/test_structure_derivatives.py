@@ -70,3 +70,15 @@ def test_unrolled_fista_steps_with_groups():
     np.testing.assert_allclose(
         jax.jit(jax.grad(unrolled))(0.5), (after - before).sum() / 2e-4, 1e-4
     )
+
+
+def test_a_repeated_group_leaves_the_fitted_values_their_derivative_in_float32():
+    X, y = drawn("squared", 40, 6, dtype=np.float32)
+    X, labels = np.hstack([X, X]), np.arange(12) // 3
+
+    def fitted(alpha):
+        return X[0] @ jl.solve_lasso(X, y, alpha, feature_groups=labels, tol=1e-6).coef
+
+    expected = (fitted(np.float64(0.0301)) - fitted(np.float64(0.0299))) / 2e-4
+    with jax.enable_x64(False):
+        np.testing.assert_allclose(jax.jit(jax.grad(fitted))(0.03), expected, rtol=5e-3)

@@ -103,6 +103,20 @@ def check_batches():
     check_batch(by_hand, (Xs[0], ys[0], alphas))
 
 
+def check_functions_and_groups():
+    """A closure is traced on no mesh, and must run on whichever it meets."""
+    y, kernel = simulated(12, 1)[1], np.array([1, 0.5, 0.2])
+
+    def fit(alpha):
+        blur = jl.Operator(lambda coef: jax.numpy.convolve(coef, kernel, "same"), 12)
+        return jl.solve_lasso(blur, y, alpha, feature_groups=np.arange(12) // 3).coef
+
+    alphas = sharded(np.linspace(0.05, 0.4, 4), jax.P("data"), AxisType.Explicit)
+    with jax.set_mesh(alphas.sharding.mesh):
+        coefs = jax.jit(jax.shard_map(jax.vmap(fit), out_specs=jax.P("data")))(alphas)
+    np.testing.assert_allclose(coefs, [*map(fit, jax.device_get(alphas))], atol=1e-6)
+
+
 def check_tall_by_rows():
     check((200, 24), BY_ROWS, AxisType.Explicit, adaptive=True)
 
@@ -116,6 +130,7 @@ def on_four_devices():
     check_estimator()
     check_classes()
     check_batches()
+    check_functions_and_groups()
 
 
 def as_one_of_two_processes(address, process):

@@ -247,8 +247,8 @@ def test_a_mean_that_drowns_a_column_stalls():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (jnp.tanh, "derivative depends on coef"),
-        (lambda coef: jnp.clip(coef, -1e9, 1e9), "derivative depends on coef"),
+        (jnp.tanh, "disagree with its derivative"),
+        (lambda coef: jnp.clip(coef, -1e9, 1e9), "disagree with its derivative"),
         (lambda coef: coef + 1e-20, "not 0 at 0.*offset"),
         (lambda coef: coef + jnp.round(coef), "disagree with its derivative"),
         (lambda coef: coef.astype("float32"), "returns float32"),

@@ -66,6 +66,19 @@ def test_levels_are_compared_with_their_factors_first(traced, table):
     np.testing.assert_allclose(result.stderr[kept], variances[:-1] ** 0.5, rtol=1e-7)
 
 
+@pytest.mark.parametrize("level", [0, 11])
+def test_wide_inference_when_one_level_has_the_effect(level):
+    rng = np.random.default_rng(0)
+    X, labels = np.eye(12)[rng.integers(12, size=(200, 20))].reshape(200, -1), np.arange(241) // 12
+    y, stand_in = 5 * X[:, level] + rng.normal(size=200), X[:, level] + 0.3 * rng.normal(size=200)
+    X, selected = np.column_stack([X, stand_in]), np.isin(labels, [0, 20])
+    result = jl.debiased_inference(X, y, selected, feature_groups=labels)
+    effects = 5.0 * (np.arange(12) == level)
+    truth, reported = np.append(effects[1:] - effects[0], 0), np.r_[1:12, 240]
+    assert (abs(result.coef[reported] - truth) < 3.5 * result.stderr[reported]).all()
+    np.testing.assert_array_equal(result.pvalues[reported] < 0.05, truth != 0)
+
+
 def test_each_fold_fits_the_groups(table):
     X, y, labels = table
     model = {"feature_groups": labels, "standardize": True}

@@ -156,6 +156,22 @@ def test_traced_in_both_types():
     assert (both(X, y, np.ones(3), options)[0].status == jl.Status.INVALID).all()
 
 
+def test_traced_multinomial():
+    X, y = drawn("multinomial", 60, 6)
+    model = {"feature_groups": np.arange(6) // 2, "loss": "multinomial"}
+    fit = jax.jit(lambda X: jl.solve_lasso(X, y, 0.02, **model))(X)
+    assert fit.coef.any()
+    assert_optimal(X, y, fit, **model)
+
+
+def test_a_path_with_a_repeated_factor_converges():
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = np.eye(4)[rng.integers(4, size=(200, 5))].reshape(200, -1)
+        X, y = np.hstack([X, X[:, [1, 0, 3, 2]]]), 2 * X[:, 0] - X[:, 5] + rng.normal(size=200)
+        assert jl.lasso_path(X, y, 30, feature_groups=np.arange(24) // 4).converged.all()
+
+
 def test_adaptive_weights_come_from_each_groups_root_mean_square():
     X, y = simulated(80, 30)
     labels = random_groups(np.random.default_rng(3), 30)
