@@ -144,8 +144,7 @@ class GroupSet(WorkingSet):
         is_repeat = ~task.is_first
 
         def solve_alpha(last: _Reached, item: tuple) -> tuple[_Reached, tuple]:
-            is_wanted, is_partial, alpha, thresholds, ridges = item
-            is_rough = is_partial & ~task.is_retry
+            is_wanted, is_rough, alpha, thresholds, ridges = item
             penalty = replace(task.penalty, thresholds=thresholds, ridges=ridges)
             start, correlation = last.ahead(penalty, alpha)
             goal = self._goal(problem, task, penalty, _AIM * xp.maximum(tol, RESOLUTION))
@@ -153,7 +152,7 @@ class GroupSet(WorkingSet):
             end = descend(goal, last.systems, is_wanted, must_refresh=is_repeat & (last.alpha == 0))
             amplification, shortfall = end.systems.conditioning(goal)
             error = _error(goal, end.error * shortfall, end.unbalanced, amplification)
-            error = choose(end.is_done & ~is_partial, error, problem.loss.size(start))
+            error = choose(end.is_done & ~is_rough, error, problem.loss.size(start))
             rate = divide(end.coef - last.coef, last.alpha - alpha)
             return _Reached(end.systems, end.coef, end.correlation, alpha, rate), (
                 end.coef,
@@ -162,13 +161,15 @@ class GroupSet(WorkingSet):
             )
 
         is_wanted = xp.arange(len(task.alphas), dtype="int32") < task.n_alphas
-        # An answer for which groups are missing only prepares the next round.
-        is_partial = (task.thresholds != task.penalty.thresholds).any(-1)
-        is_partial |= self.best_outside > task.alphas
+        # An answer for which groups are missing only prepares the next round. Those that tie, as
+        # copies do, may seem to be missing for ever.
+        is_above = (task.thresholds != task.penalty.thresholds).any(-1)
+        is_rough = (is_above | (self.best_outside > task.alphas)) & ~task.is_retry
+        thresholds = choose(task.is_retry, task.penalty.thresholds, task.thresholds)
         # Outside the last working set, the round's own correlations were only screened.
         correlation = problem.loss.evaluate(columns, task.coef)[1].correlation
         start = _Reached(self.systems, task.coef, correlation, xp.zeros(()), 0 * task.coef)
-        items = is_wanted, is_partial, task.alphas, task.thresholds, task.penalty.ridges
+        items = is_wanted, is_rough, task.alphas, thresholds, task.penalty.ridges
         (systems, *_), (coef, errors, amplification) = scan(solve_alpha, start, items)
         residual, evaluation = problem.loss.evaluate(columns, coef)
 

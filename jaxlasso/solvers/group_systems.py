@@ -29,6 +29,8 @@ _SMALL_COMPLIANCE = 0.5
 _HARMLESS = 1e4
 # A curvature below this share of the damping is only rounding error.
 _FLAT = 1e-3
+# One below this share of it cannot be trusted to settle a coefficient.
+_FAINT = 0.03
 
 
 class Goal(NamedTuple):
@@ -125,6 +127,11 @@ class Systems(NamedTuple):
             move = inverse((compliance > 0) * probe_like(compliance))
             once, twice = scan(damped, move, xp.arange(2))[1]
             shortfall = xp.maximum(divide(once, twice) * (once > _FLAT * peak(move)), 1)
-            return xp.maximum(once, 1) * shortfall**2, shortfall
+            # A penalty this faint would have chosen among the flat directions, unseen.
+            is_faint = (goal.thresholds > 0) & (compliance * DAMPING > 1 - _FAINT)
+            is_undecided = is_faint.any() & (once < _FAINT * peak(move))
+            return xp.where(
+                is_undecided, DAMPING**-2, xp.maximum(once, 1) * shortfall**2
+            ), shortfall
 
         return cond(estimate < _HARMLESS, lambda: (xp.maximum(estimate, 1), xp.ones(())), probed)

@@ -123,7 +123,8 @@ def plan_for(problem: Problem, max_support: int | None = None) -> Plan:
     top = min(needed, limit, design.gram_limit)
     last_room = n_features if limit == n_features else limit - group_size
     exact_stages = _group_stages if penalty.groups else _pivot_stages
-    if top == limit or (top == needed and not has_ridge):
+    # Copies of a group may share its coefficients, so the rows do not bound their support.
+    if top == limit or (top == needed and not has_ridge and not penalty.groups):
         *stages, last = exact_stages(problem, top)
         return (*stages, dataclasses.replace(last, room=last_room))
     stages = exact_stages(problem, top) if top >= max(_SMALL_SET, 2 * group_size) else []

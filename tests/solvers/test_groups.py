@@ -172,6 +172,27 @@ def test_a_path_with_a_repeated_factor_converges():
         assert jl.lasso_path(X, y, 30, feature_groups=np.arange(24) // 4).converged.all()
 
 
+def test_groups_that_tie_outside_the_working_set_do_not_stall_it():
+    X, y = simulated(30, 900)
+    exact_fit = jl.solve_lasso(X, y, 0.0, feature_groups=np.arange(900) // 3)
+    assert exact_fit.converged
+    np.testing.assert_allclose(exact_fit.predict(X), y, atol=1e-9)
+    once, repeated = (
+        jl.solve_lasso(np.tile(X[:, :30], n), y, 0.05, feature_groups=np.arange(30 * n) // 3)
+        for n in (1, 20)
+    )
+    assert repeated.converged
+    np.testing.assert_allclose(repeated.coef.reshape(20, 30).sum(0), once.coef, atol=1e-6)
+
+
+def test_a_penalty_below_rounding_error_stalls_only_if_it_decides_the_answer():
+    X, y = simulated(20, 40)
+    assert jl.solve_lasso(X, y, 1e-16, feature_groups=[0] * 40).status == jl.Status.STALLED
+    tall = jl.solve_lasso(X[:, :8], y, 1e-16, feature_groups=[0] * 8)
+    assert tall.converged
+    oracles.assert_coef_close(X[:, :8], tall.coef, oracles.exact_lasso(X[:, :8], y, 0)[0], 1e-9)
+
+
 def test_adaptive_weights_come_from_each_groups_root_mean_square():
     X, y = simulated(80, 30)
     labels = random_groups(np.random.default_rng(3), 30)
