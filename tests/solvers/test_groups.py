@@ -185,9 +185,11 @@ def test_groups_that_tie_outside_the_working_set_do_not_stall_it():
     np.testing.assert_allclose(repeated.coef.reshape(20, 30).sum(0), once.coef, atol=1e-6)
 
 
-def test_a_penalty_below_rounding_error_stalls_only_if_it_decides_the_answer():
+def test_a_penalty_below_rounding_error_fails_only_if_it_decides_the_answer():
     X, y = simulated(20, 40)
-    assert jl.solve_lasso(X, y, 1e-16, feature_groups=[0] * 40).status == jl.Status.STALLED
+    # Each round lowers the objective a little, so the rounds run out before they are called idle.
+    wide = jl.solve_lasso(X, y, 1e-16, feature_groups=[0] * 40, max_iter=50)
+    assert wide.status == jl.Status.MAX_ITER
     tall = jl.solve_lasso(X[:, :8], y, 1e-16, feature_groups=[0] * 8)
     assert tall.converged
     oracles.assert_coef_close(X[:, :8], tall.coef, oracles.exact_lasso(X[:, :8], y, 0)[0], 1e-9)
